@@ -1,0 +1,115 @@
+"""The turn-based protocol that every environment speaks."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+ForkKind = Literal["native", "replay", "none"]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What the player who acts next is told: only what is new since its last turn."""
+
+    text: str
+    images: Sequence[bytes] = ()
+    """PNG or JPEG files."""
+    choices: Sequence[str] | None = None
+    """The legal actions, where they can be listed. They never depend on a hidden answer."""
+    role: Literal["user", "tool"] = "user"
+    player: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise TypeError(f"Observation.text must be a str, not {type(self.text).__name__}")
+        # Lone surrogates can be neither tokenized nor stored.
+        object.__setattr__(self, "text", self.text.encode(errors="replace").decode())
+        object.__setattr__(self, "images", tuple(self.images))
+        if not all(isinstance(image, bytes) for image in self.images):
+            raise TypeError("Observation.images must hold the bytes of PNG or JPEG files")
+        if self.choices is not None:
+            choices = tuple(self.choices)
+            if isinstance(self.choices, str) or not all(isinstance(c, str) for c in choices):
+                raise TypeError("Observation.choices must be a list of str")
+            object.__setattr__(self, "choices", tuple(dict.fromkeys(choices)) or None)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The outcome of one action."""
+
+    observation: Observation
+    reward: float = 0.0
+    """For the player who acted."""
+    terminated: bool = False
+    """The task itself ended: won, lost or answered."""
+    truncated: bool = False
+    """A limit ended the episode first."""
+    info: dict[str, Any] = field(default_factory=dict)
+    """JSON data. `success` (on the last step), `invalid` and `tool_calls` go into the metrics."""
+    reward_parts: Mapping[str, float] = field(default_factory=dict)
+    """Named shares of `reward`. What they leave over is recorded as `task`."""
+    other_rewards: Mapping[int, float] = field(default_factory=dict)
+    """For the other players, in self-play."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.observation, Observation):
+            kind = type(self.observation).__name__
+            raise TypeError(f"Step.observation must be an Observation, not {kind}")
+        rewards = (self.reward, *self.reward_parts.values(), *self.other_rewards.values())
+        if not all(map(math.isfinite, rewards)):
+            raise ValueError(f"rewards must be finite, and one of {rewards} is not")
+
+    @property
+    def done(self) -> bool:
+        return bool(self.terminated or self.truncated)
+
+
+class Env(ABC):
+    """An environment. Only `reset` and `step` are required.
+
+    Whatever the agent does wrong is answered with an observation. Raise only when the
+    infrastructure fails: such an episode is retried, then left out of every score.
+    """
+
+    system_prompt: str | None = None
+    stop: Sequence[str] = ()
+    """Strings that end the model's turn, such as a closing tag."""
+    num_tasks: int | None = None
+    """How many numbered tasks there are. None if the seed alone makes the task."""
+    fork_kind: ForkKind = "none"
+    """`native` calls `fork`. `replay` runs the seed and the actions again on a new instance."""
+
+    @abstractmethod
+    async def reset(self, seed: int, task: int | None = None) -> Observation:
+        """Start an episode. The same seed and task give the same episode."""
+
+    @abstractmethod
+    async def step(self, action: str) -> Step:
+        """Apply the model's text."""
+
+    async def fork(self) -> Self:
+        """An independent copy in mid-episode. Override it if the state is not all in memory."""
+        return copy.deepcopy(self)
+
+    async def digest(self) -> str:
+        """Hidden state that a replay must reproduce, beyond the observations and rewards."""
+        return ""
+
+    async def expert(self) -> str:
+        """A good action in the current state, for environments that have a scripted expert."""
+        raise NotImplementedError
+
+    @property
+    def has_expert(self) -> bool:
+        return type(self).expert is not Env.expert
+
+    def secrets(self) -> Sequence[str]:
+        """Text that must not be seen before the end. `agentgym check` looks for it."""
+        return ()
+
+    async def close(self) -> None:  # noqa: B027
+        """Release what the episode holds."""

@@ -1,0 +1,104 @@
+"""The record of an episode: plain data, with no live environment or cache in it."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+FORMAT_VERSION = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Message(Record):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    images: tuple[bytes, ...] = ()
+    player: int = 0
+    """Whose conversation this message is part of."""
+
+
+class Tokens(Record):
+    """The exact ids that one turn was sampled under, and those that it sampled.
+
+    The prompt is the first `reused` ids of the same player's previous turn (its prompt, then
+    what it sampled), followed by `context`.
+    """
+
+    tokenizer: str
+    reused: int = 0
+    context: list[int]
+    sampled: list[int]
+    logprobs: list[float]
+    """Under the distribution that was sampled: after temperature, and within `allowed`."""
+    allowed: list[list[int]] | None = None
+    """The ids that each sampled token was drawn from. None means the whole vocabulary."""
+    temperature: float = 1.0
+
+    @model_validator(mode="after")
+    def _aligned(self) -> Self:
+        lengths = {len(self.sampled), len(self.logprobs), len(self.allowed or self.sampled)}
+        if len(lengths) > 1:
+            raise ValueError("sampled, logprobs and allowed must have the same length")
+        return self
+
+
+class Turn(Record):
+    message: int
+    """Index of the reply in the episode's messages."""
+    action: str
+    """What the environment was given: the reply, cut after its stop string."""
+    player: int = 0
+    segment: int = 0
+    """Counts the contexts that this player has had before the current one."""
+    policy_version: int = 0
+    rewards: dict[int, dict[str, float]] = {}
+    """By player, then by named part."""
+    invalid: bool = False
+    tool_calls: int = 0
+    tokens: Tokens | None = None
+
+    def reward(self, player: int = 0) -> float:
+        return sum(self.rewards.get(player, {}).values())
+
+
+class Episode(Record):
+    version: int = FORMAT_VERSION
+    env: str
+    options: dict[str, Any] = {}
+    seed: int
+    task: int | None = None
+    messages: list[Message] = []
+    turns: list[Turn] = []
+    status: Literal["terminated", "truncated", "error"]
+    reason: str = ""
+    """Which limit truncated it, or what failed."""
+    success: bool = False
+    attempts: int = 1
+    info: dict[str, Any] = {}
+    """From the last step."""
+
+    @property
+    def scored(self) -> bool:
+        """An error is the infrastructure's fault, and belongs in no score or baseline."""
+        return self.status != "error"
+
+    @property
+    def players(self) -> list[int]:
+        return sorted({turn.player for turn in self.turns}) or [0]
+
+    def total_reward(self, player: int | None = None) -> float:
+        """The sum of a player's rewards. By default, the lowest-numbered player who acted."""
+        player = self.players[0] if player is None else player
+        return sum(turn.reward(player) for turn in self.turns)
+
+    def token_paths(self) -> Iterator[tuple[Turn, Tokens, list[int]]]:
+        """Each turn that has tokens, with all its ids: the prompt, then what it sampled."""
+        paths: dict[int, list[int]] = {}
+        for turn in self.turns:
+            if tokens := turn.tokens:
+                path = paths.get(turn.player, [])[: tokens.reused] + tokens.context + tokens.sampled
+                paths[turn.player] = path
+                yield turn, tokens, path

@@ -1,0 +1,25 @@
+"""Errors that are shown to the user as a message, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class AgentGymError(Exception):
+    """Something that the user can put right. Retrying would not help."""
+
+
+class ForkError(AgentGymError):
+    """The environment could not be copied. The original is untouched."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence naming the nearest of `known`, or nothing if none is near."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f" Did you mean '{by_lower[nearest[0]]}'?" if nearest else ""
+
+
+def describe(error: BaseException) -> str:
+    """An exception on one line."""
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

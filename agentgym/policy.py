@@ -1,0 +1,57 @@
+"""What the episode runner asks of whoever chooses the actions."""
+
+import random
+import string
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from agentgym.episode import Message, Tokens
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    tokens: Tokens | None = None
+    policy_version: int = 0
+    stop: Sequence[str] = ()
+    """Stop strings that the policy used besides the environment's."""
+    state: object = None
+    """The policy's own, handed back with the same player's next request. Never changed in place."""
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Sequence[Message]
+    seed: int
+    """All of this turn's randomness comes from here."""
+    choices: Sequence[str] | None = None
+    stop: Sequence[str] = ()
+    state: object = None
+    ask_expert: Callable[[], Awaitable[str]] | None = None
+
+
+class Policy(Protocol):
+    async def act(self, request: Request) -> Reply: ...
+
+
+class ContextFullError(Exception):
+    """Raised by a policy when the conversation no longer fits. The episode is truncated."""
+
+
+class RandomPolicy:
+    """A uniform draw from the choices, or a random word where there are none."""
+
+    async def act(self, request: Request) -> Reply:
+        generator = random.Random(request.seed)
+        if request.choices:
+            return Reply(generator.choice(request.choices))
+        return Reply("".join(generator.choices(string.ascii_lowercase, k=8)))
+
+
+class ExpertPolicy:
+    """The environment's scripted expert."""
+
+    async def act(self, request: Request) -> Reply:
+        assert request.ask_expert is not None
+        return Reply(await request.ask_expert())

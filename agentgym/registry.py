@@ -1,0 +1,126 @@
+"""Environment ids, and what each one builds."""
+
+import inspect
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+import gymnasium
+
+from agentgym.env import Env
+from agentgym.errors import AgentGymError, describe, suggest
+from agentgym.from_gymnasium import FromGymnasium
+from agentgym.user_code import load_module, load_object, locate
+
+_ID = re.compile(r"[\w.-]+/[\w.-]+-v\d+")
+
+
+@dataclass(frozen=True)
+class Registration:
+    id: str
+    entry: str | Callable[..., Any]
+    description: str
+    options: Mapping[str, Any]
+
+    @property
+    def family(self) -> str:
+        return self.id.partition("/")[0]
+
+
+_registry: dict[str, Registration] = {}
+
+
+def register(
+    env_id: str,
+    entry: str | Callable[..., Any],
+    *,
+    description: str = "",
+    options: Mapping[str, Any] | None = None,
+) -> None:
+    """Give an environment an id of the form `family/name-vN`.
+
+    `entry` builds an `agentgym.Env` or a text `gymnasium.Env`. It is a class or function, or names
+    one as `file.py:Name` or `package.module:Name`, to be imported on first use. `options` are
+    defaults for its keyword arguments. Registering an id again replaces it.
+    """
+    if not _ID.fullmatch(env_id):
+        raise AgentGymError(f"'{env_id}' is not an id of the form family/name-v0.")
+    _load_plugins()
+    _registry[env_id] = Registration(env_id, entry, description, dict(options or {}))
+
+
+def registrations() -> list[Registration]:
+    _load_plugins()
+    return sorted(_registry.values(), key=lambda registration: registration.id)
+
+
+def env_factory(env_id: str, options: Mapping[str, Any] | None = None) -> Callable[[], Env]:
+    """A function that builds fresh instances of `env_id`. Unknown options are refused here."""
+    registration = _find(env_id)
+    entry = registration.entry
+    build = load_object(entry) if isinstance(entry, str) else entry
+    arguments = {**registration.options, **(options or {})}
+    _check_options(env_id, build, arguments)
+
+    def factory() -> Env:
+        try:
+            env = build(**arguments)
+        except (TypeError, ValueError, FileNotFoundError) as error:
+            raise AgentGymError(f"Could not build {env_id}: {locate(error)}") from error
+        if isinstance(env, gymnasium.Env):
+            return FromGymnasium(env)
+        if not isinstance(env, Env):
+            raise AgentGymError(
+                f"{env_id} builds a {type(env).__name__}, not an agentgym.Env or a gymnasium.Env."
+            )
+        return env
+
+    return factory
+
+
+def _find(env_id: str) -> Registration:
+    _load_plugins()
+    where, _, name = env_id.rpartition(":")
+    if where and not _ID.fullmatch(name):
+        return Registration(env_id, env_id, "", {})
+    if where:  # A module that registers the id when it is imported.
+        load_module(where)
+    if name.endswith(".py"):
+        raise AgentGymError(f"Name the class too, as in {name}:MyEnv.")
+    if name not in _registry:
+        by_short_name = {known.partition("/")[2]: known for known in _registry}
+        hint = suggest(by_short_name.get(name, by_short_name.get(f"{name}-v0", name)), _registry)
+        raise AgentGymError(f"Unknown environment '{name}'.{hint} `agentgym list` shows them all.")
+    return _registry[name]
+
+
+def _check_options(env_id: str, build: Any, options: Mapping[str, Any]) -> None:
+    if not callable(build):
+        raise AgentGymError(f"{env_id} is not a class or function.")
+    parameters = inspect.signature(build).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return
+    for name in options:
+        if name not in parameters:
+            raise AgentGymError(
+                f"{env_id} has no option '{name}'.{suggest(name, parameters)} "
+                f"Its options: {', '.join(parameters) or 'none'}."
+            )
+
+
+_plugins_loaded = False
+
+
+def _load_plugins() -> None:
+    global _plugins_loaded
+    if _plugins_loaded:
+        return
+    _plugins_loaded = True  # Set first, as the plugins call `register`.
+    for plugin in metadata.entry_points(group="agentgym.environments"):
+        try:
+            plugin.load()()
+        except Exception as error:  # One broken package must not take the others with it.
+            warnings.warn(f"Plugin '{plugin.name}' failed to load: {describe(error)}", stacklevel=2)

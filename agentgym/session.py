@@ -1,0 +1,107 @@
+"""One live episode of an environment: holds both sides to the protocol, and forks."""
+
+import hashlib
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from agentgym.env import Env, Observation, Step
+from agentgym.errors import AgentGymError, ForkError, describe
+from agentgym.threads import call
+
+
+class Session:
+    def __init__(self, factory: Callable[[], Env], env: Env | None = None) -> None:
+        self.factory = factory
+        self.env = env or factory()
+        self.replayed_tool_calls = 0
+        self._start: tuple[int, int | None] | None = None
+        self._actions: list[str] = []
+        self._seen = hashlib.blake2b()
+        self._done = False
+
+    async def reset(self, seed: int, task: int | None = None) -> Observation:
+        self._check_task(task)
+        observation = await call(self.env.reset, seed, task)
+        if not isinstance(observation, Observation):
+            raise self._wrong_type("reset", "Observation", observation)
+        self._start, self._actions, self._done = (seed, task), [], False
+        self._seen = hashlib.blake2b()
+        self._note(observation)
+        return observation
+
+    async def step(self, action: str) -> Step:
+        if self._start is None or self._done:
+            raise AgentGymError("No episode is running. Call reset() first.")
+        if not isinstance(action, str):
+            raise AgentGymError(f"An action is text, not {type(action).__name__}.")
+        step = await call(self.env.step, action)
+        if not isinstance(step, Step):
+            raise self._wrong_type("step", "Step", step)
+        self._actions.append(action)
+        self._done = step.done
+        self._note((step.observation, step.reward, step.done))
+        return step
+
+    async def expert(self) -> str:
+        if not self.env.has_expert:
+            raise AgentGymError("This environment has no scripted expert.")
+        return str(await call(self.env.expert))
+
+    async def fork(self) -> "Session":
+        if self._start is None:
+            raise ForkError("There is nothing to fork before reset().")
+        if self.env.fork_kind == "none":
+            raise ForkError(
+                f"{type(self.env).__name__} cannot be forked. Set its fork_kind to 'native' or "
+                "'replay' if a copy is safe."
+            )
+        try:
+            if self.env.fork_kind == "replay":
+                return await self._replay(*self._start)
+            twin = Session(self.factory, await call(self.env.fork))
+        except ForkError:
+            raise
+        except Exception as error:
+            raise ForkError(f"The fork failed with {describe(error)}") from error
+        twin._start, twin._actions = self._start, list(self._actions)
+        twin._seen, twin._done = self._seen.copy(), self._done
+        return twin
+
+    async def close(self) -> None:
+        await call(self.env.close)
+
+    async def _replay(self, seed: int, task: int | None) -> "Session":
+        twin = Session(self.factory)
+        try:
+            await twin.reset(seed, task)
+            for action in self._actions:
+                twin.replayed_tool_calls += (await twin.step(action)).info.get("tool_calls", 0)
+            if await twin._digest() != await self._digest():
+                raise ForkError("Replaying the seed and the actions led to a different state.")
+        except BaseException:
+            await twin.close()
+            raise
+        return twin
+
+    async def _digest(self) -> tuple[bytes, str]:
+        return self._seen.digest(), await call(self.env.digest)
+
+    def _note(self, outcome: object) -> None:
+        if self.env.fork_kind == "replay":
+            self._seen.update(repr(outcome).encode())
+
+    def _check_task(self, task: Any) -> None:
+        count = self.env.num_tasks
+        if task is None:
+            return
+        if count is None:
+            raise AgentGymError("This environment has no numbered tasks. The seed makes the task.")
+        if not isinstance(task, numbers.Integral) or not 0 <= int(task) < count:
+            raise AgentGymError(f"There is no task {task!r}. Tasks run from 0 to {count - 1}.")
+
+    def _wrong_type(self, method: str, wanted: str, got: object) -> AgentGymError:
+        return AgentGymError(
+            f"{type(self.env).__name__}.{method} must return an agentgym.{wanted}, "
+            f"not {type(got).__name__}."
+        )

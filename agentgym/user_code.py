@@ -1,0 +1,61 @@
+"""Loading what a user names as `file.py:name` or `package.module:name`."""
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from agentgym.errors import AgentGymError, describe, suggest
+from agentgym.seeding import derive_seed
+
+
+def load_object(reference: str) -> Any:
+    where, _, name = reference.rpartition(":")
+    if not where or not name:
+        raise AgentGymError(f"Write '{reference}' as file.py:Name or package.module:Name.")
+    module = load_module(where)
+    if not hasattr(module, name):
+        raise AgentGymError(f"{where} defines no '{name}'.{suggest(name, vars(module))}")
+    return getattr(module, name)
+
+
+def load_module(where: str) -> ModuleType:
+    try:
+        return _load_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
+    except AgentGymError:
+        raise
+    except Exception as error:
+        raise AgentGymError(f"Could not load {where}: {locate(error)}") from error
+
+
+def locate(error: BaseException) -> str:
+    """An exception with the line that raised it, in place of a traceback."""
+    frames = traceback.extract_tb(error.__traceback__)
+    inside = (str(Path(__file__).parent) + "/", "<")
+    frames[:] = [frame for frame in frames if not frame.filename.startswith(inside)]
+    if not frames or isinstance(error, SyntaxError | ModuleNotFoundError):
+        return describe(error)
+    return f"{describe(error)} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"
+
+
+def _load_file(path: Path) -> ModuleType:
+    path = path.expanduser().resolve()
+    # Keyed by the whole path, so that a user's `random.py` shadows nothing.
+    name = f"agentgym_user_{path.stem}_{derive_seed(str(path)):x}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise AgentGymError(f"There is no file {path}.")
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # The file may import its neighbours.
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,1 @@
+"""The built-in environments, one folder a family. Reach them through `agentgym.make`."""

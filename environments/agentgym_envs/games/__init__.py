@@ -1,0 +1,11 @@
+"""Games."""
+
+from agentgym import register
+
+
+def register_all() -> None:
+    register(
+        "games/guess-number-v0",
+        "agentgym_envs.games.guess_number:GuessNumber",
+        description="Find a secret number from higher and lower hints.",
+    )

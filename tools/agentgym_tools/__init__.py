@@ -1,0 +1,1 @@
+"""The layer for what an agent calls from inside an environment."""
