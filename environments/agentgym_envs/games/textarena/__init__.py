@@ -1,11 +1,19 @@
 """TextArena's offline games, as `textarena/<Name>-v0`."""
 
+import functools
+from typing import Any
+
 import agentgym
+from agentgym_envs.games.textarena.catalog import GAMES
 
 
 def register_all() -> None:
-    agentgym.register(
-        "textarena/GuessTheNumber-v0",
-        "agentgym_envs.games.textarena.env:TextArenaEnv",
-        description="Find a number from higher and lower hints.",
-    )
+    for game in GAMES.values():
+        agentgym.register(game.id, functools.partial(_build, game.name), description=game.summary)
+
+
+def _build(name: str, /, **options: Any) -> agentgym.Env:
+    # Imported here, so that listing the games stays quick.
+    from agentgym_envs.games.textarena.env import TextArenaEnv
+
+    return TextArenaEnv(GAMES[name], **options)

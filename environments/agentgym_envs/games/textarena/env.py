@@ -1,54 +1,160 @@
 """One seat at a TextArena game, as an environment."""
 
-from typing import Any
+import copy
+import random
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
-from agentgym import Env, Observation, Step, extras
-from agentgym.actions import strip_reasoning
-from agentgym.seeding import PrivateRandom
+from agentgym import AgentGymError, Env, Observation, Step
+from agentgym.errors import suggest
+from agentgym.seeding import derive_seed
+from agentgym.threads import call
+from agentgym.user_code import load_object
+from agentgym_envs.games.textarena.catalog import Game
+from agentgym_envs.games.textarena.experts import EXPERTS
+from agentgym_envs.games.textarena.experts.turn import Turn
+from agentgym_envs.games.textarena.loading import Preset, bulk_data
+from agentgym_envs.games.textarena.match import MAX_CHOICES, Match
+from agentgym_envs.games.textarena.moves import free_replies
+
+Opponent = str | Callable[[str], Any]
+
+_MAX_OPPONENT_MOVES = 2_000  # In a row. Some games let a player stall for ever.
+_ACKNOWLEDGE = "[ok]"
 
 
 class TextArenaEnv(Env):
+    """The agent plays one seat, and `opponent` all others. The reward comes on the last step."""
+
     fork_kind = "native"
 
-    def __init__(self, **options: Any) -> None:
-        extras.require("textarena")
-        self.options = options
+    def __init__(
+        self,
+        game: Game,
+        /,
+        *,
+        variant: str | None = None,
+        move_limit: int | None = None,
+        opponent: Opponent | None = None,
+        seat: int | None = None,
+        num_players: int | None = None,
+        **options: Any,
+    ) -> None:
+        self._players = game.players if num_players is None else num_players
+        _check_among(game, "num_players", self._players, sorted({game.players, *game.other_counts}))
+        if seat is not None:
+            _check_among(game, "seat", seat, range(self._players))
+        if move_limit is not None and (type(move_limit) is not int or move_limit < 1):
+            raise AgentGymError(f"The option move_limit must be 1 or more, not {move_limit!r}.")
+        self._fixed_seat = seat
+        self._opponent = _resolve_opponent(game, opponent)
+        self._preset = Preset(game, variant, options)
+        own_limit = self._preset.arguments.get("max_turns") or 0
+        self._move_limit = move_limit or max(game.move_limit, own_limit)
+
+    @property
+    def has_expert(self) -> bool:
+        return self._preset.game.name in EXPERTS
 
     async def reset(self, seed: int, task: int | None = None) -> Observation:
-        import textarena
-
-        self.random = PrivateRandom(seed)
-        with self.random.active():
-            self.game = textarena.make("GuessTheNumber-v0-raw", **self.options)
-            self.game.reset(num_players=1, seed=seed)
+        drawn = derive_seed(seed, "seat") % self._players
+        self.seat = drawn if self._fixed_seat is None else self._fixed_seat
+        self.match = Match(self._preset, self._players, seed)
+        self._seed, self._moves_made = seed, 0
+        self._plan: dict[Any, Any] = {}
+        await self._let_others_move()
+        if self.match.ending:  # Only a step can end an episode.
+            text = f"{self.match.read(self.seat)}\nThe game ended before your turn. Reply to go on."
+            return Observation(text, choices=[_ACKNOWLEDGE], player=self.seat)
         return self._observe()
 
     async def step(self, action: str) -> Step:
-        move = strip_reasoning(action)[-4000:]
-        if "[" not in move and "]" not in move:
-            move = f"[{move}]"
-        state = self.game.state
-        turn = state.turn
-        with self.random.active():
-            done, _ = self.game.step(move)
-        invalid = state.turn == turn or state.game_info[0]["invalid_move"]
-        info = {"invalid": True} if invalid else {}
-        if not done:
+        match = self.match
+        info: dict[str, Any] = {}
+        if not match.ending:
+            self._moves_made += 1
+            if match.play(action):
+                info["invalid"] = True
+            if match.out_of_chances and not match.ending:
+                match.forfeit(self.seat, "made too many invalid moves")
+            await self._let_others_move()
+        if not match.ending and self._moves_made >= self._move_limit:
+            match.cut_short(f"The limit of {self._move_limit} moves has been reached.")
+        if not (ending := match.ending):
             return Step(self._observe(), info=info)
-        reward = float(state.rewards[0])
-        ending = Observation("\n".join([*self._news(), state.game_info[0]["reason"]]))
-        return Step(ending, reward, terminated=True, info={**info, "success": reward >= 1})
+        reward, won = ending.rewards[self.seat], match.won(self.seat)
+        lines = [match.read(self.seat), ending.reason]
+        if self._players > 1:
+            lines.append("You win." if won else "You lose." if reward < 0 else "You do not win.")
+        return Step(
+            Observation("\n".join(filter(None, lines)), player=self.seat),
+            reward,
+            terminated=not ending.truncated,
+            truncated=ending.truncated,
+            info={**info, "success": won},
+        )
 
     async def expert(self) -> str:
-        hints = self.game.state.game_state["guess_history"]
-        low = max([self.game.min_number, *(n + 1 for n, hint in hints if hint == "higher")])
-        high = min([self.game.max_number, *(n - 1 for n, hint in hints if hint == "lower")])
-        return f"[{(low + high) // 2}]"
+        return _ACKNOWLEDGE if self.match.ending else self._expert_move()
 
-    def _news(self) -> list[str]:
-        return [text for sender, text, _ in self.game.get_observation()[1] if sender != 0]
+    async def fork(self) -> Self:
+        shared = {**bulk_data(self.match.raw), id(self._opponent): self._opponent}
+        return copy.deepcopy(self, shared)
 
     def _observe(self) -> Observation:
-        numbers = range(self.game.min_number, self.game.max_number + 1)
-        choices = [f"[{n}]" for n in numbers if n not in self.game.guessed_numbers]
-        return Observation("\n".join(self._news()), choices=choices)
+        moves = self.match.moves
+        choices = moves if moves and len(moves) <= MAX_CHOICES else None
+        return Observation(self.match.read(self.seat), choices=choices, player=self.seat)
+
+    async def _let_others_move(self) -> None:
+        match = self.match
+        last = match.moves_played + _MAX_OPPONENT_MOVES
+        while not match.ending and (seat := match.seat_to_move) != self.seat:
+            match.read(seat)
+            if match.moves_played == last:
+                match.cut_short("The other players stalled.")
+            elif callable(self._opponent):
+                move = await call(self._opponent, "\n".join(match.histories[seat]))
+                if not isinstance(move, str):
+                    raise AgentGymError(f"The opponent must return text, not {move!r}.")
+                match.play(move)
+            elif not (moves := match.moves or free_replies(match.name, match.raw, seat)):
+                match.forfeit(seat, "has no legal move")
+            elif self._opponent == "expert":
+                match.play(self._expert_move())
+            else:
+                match.play(self._generator().choice(moves))
+
+    def _expert_move(self) -> str:
+        match, seat = self.match, self.match.seat_to_move
+        moves = match.moves or free_replies(match.name, match.raw, seat)
+        if not moves:
+            return "[pass]"  # No word is left to play.
+        turn = Turn(match.raw, seat, moves, match.histories[seat], self._generator(), self._plan)
+        return EXPERTS[match.name](turn)
+
+    def _generator(self) -> random.Random:
+        # Keyed by the move, so that asking the expert changes nothing.
+        return random.Random(derive_seed(self._seed, "move", self.match.moves_played))
+
+
+def _check_among(game: Game, option: str, value: object, allowed: Sequence[int]) -> None:
+    if type(value) is not int or value not in allowed:
+        listed = ", ".join(map(str, allowed))
+        raise AgentGymError(f"The option {option} of {game.id} is one of {listed}, not {value!r}.")
+
+
+def _resolve_opponent(game: Game, opponent: Opponent | None) -> Opponent:
+    if opponent is None:
+        return "random"
+    if game.players == 1:
+        raise AgentGymError(f"{game.id} has one player, so it takes no opponent.")
+    if opponent == "expert" and game.name not in EXPERTS:
+        raise AgentGymError(f"{game.id} has no expert. Use 'random' or a function as the opponent.")
+    found = load_object(opponent) if isinstance(opponent, str) and ":" in opponent else opponent
+    if not callable(found) and found not in ("random", "expert"):
+        raise AgentGymError(
+            f"The opponent is 'random', 'expert', a function or file.py:function, not {opponent!r}."
+            f"{suggest(str(opponent), ('random', 'expert'))}"
+        )
+    return found

@@ -1,0 +1,156 @@
+"""Legal moves in games for one player."""
+
+import itertools
+import string
+
+from agentgym_envs.games.textarena.grids import DIRECTIONS, cells, inside, slides
+from agentgym_envs.games.textarena.moves.listing import ListMoves, Moves, always, bracketed
+from agentgym_envs.games.textarena.table import Raw, Table
+
+MOVES: Table[ListMoves] = Table(
+    Blackjack=always("hit", "stand"), Secretary=always("accept", "continue")
+)
+
+
+@MOVES.of("2048")
+def _slides(raw: Raw, seat: int) -> Moves:
+    return slides(raw, raw.state.game_state["board"])
+
+
+@MOVES.of("Bandit")
+def _buttons(raw: Raw, seat: int) -> Moves:
+    return bracketed(raw.buttons)
+
+
+@MOVES.of("Countdown")
+def _operations(raw: Raw, seat: int) -> Moves:
+    for i, j in itertools.permutations(range(len(raw.numbers)), 2):
+        for sign in "+-*/":
+            if raw._execute_operation(i, j, sign) is not None:
+                yield f"[{i} {j} {sign}]"
+
+
+@MOVES.of("Crosswords")
+def _letters_in_blanks(raw: Raw, seat: int) -> Moves:
+    blanks = [(r, c) for r, c, shown in cells(raw.state.game_state["board"]) if shown == "_"]
+    return (f"[{r} {c} {letter}]" for r, c in blanks for letter in string.ascii_lowercase)
+
+
+@MOVES.of("Cryptarithm")
+def _assignments(raw: Raw, seat: int) -> Moves:
+    for letter in sorted(raw.letters):
+        for digit in range(1 if letter in raw.first_letters else 0, 10):
+            if raw.digit_used.get(digit, letter) == letter:
+                yield f"[{letter} {digit}]"
+
+
+@MOVES.of("FifteenPuzzle")
+def _tile_slides(raw: Raw, seat: int) -> Moves:
+    r, c = raw._get_empty_position()
+    return [f"[{way}]" for way, (dr, dc) in DIRECTIONS.items() if inside(raw.board, r - dr, c - dc)]
+
+
+@MOVES.of("FrozenLake")
+def _steps(raw: Raw, seat: int) -> Moves:
+    grid, (r, c) = raw.state.game_state["grid"], raw.state.game_state["player_pos"]
+    return [f"[{way}]" for way, (dr, dc) in DIRECTIONS.items() if inside(grid, r + dr, c + dc)]
+
+
+@MOVES.of("GuessTheNumber")
+def _new_numbers(raw: Raw, seat: int) -> Moves:
+    numbers = range(max(raw.min_number, 0), raw.max_number + 1)  # It reads no minus sign.
+    return (f"[{number}]" for number in numbers if number not in raw.guessed_numbers)
+
+
+@MOVES.of("Hangman")
+def _new_letters(raw: Raw, seat: int) -> Moves:
+    guessed = raw.state.game_state["guessed_letters"]
+    return bracketed(letter for letter in string.ascii_uppercase if letter not in guessed)
+
+
+@MOVES.of("LightsOut")
+def _lights(raw: Raw, seat: int) -> Moves:
+    return (f"[{r} {c}]" for r, c, _ in cells(raw.state.game_state["grid"]))
+
+
+@MOVES.of("LogicPuzzle")
+def _marks(raw: Raw, seat: int) -> Moves:
+    for grid in raw.game_board.values():
+        for row, columns in grid.items():
+            for column, mark in itertools.product(columns, "XO"):
+                if (row + column).isalpha() and not raw._is_repeated_mark(row, column, mark):
+                    yield f"[{row} {column} {mark}]"
+
+
+@MOVES.of("Mastermind")
+def _new_codes(raw: Raw, seat: int) -> Moves:
+    numbers, length = range(1, raw.num_numbers + 1), raw.code_length
+    tried = {tuple(entry["guess"]) for entry in raw.state.game_state["history"]}
+    codes = (
+        itertools.product(numbers, repeat=length)
+        if raw.duplicate_numbers
+        else itertools.permutations(numbers, length)
+    )
+    return (f"[{' '.join(map(str, code))}]" for code in codes if code not in tried)
+
+
+@MOVES.of("Minesweeper")
+def _covered_cells(raw: Raw, seat: int) -> Moves:
+    return (f"[{r} {c}]" for r, c, revealed in cells(raw.revealed) if not revealed)
+
+
+@MOVES.of("PegJump")
+def _jumps(raw: Raw, seat: int) -> Moves:
+    pegs = raw.state.game_state["board"]
+    for start, over, end in raw.ALLOWED_MOVES:
+        if pegs[start] and pegs[over] and not pegs[end]:
+            yield f"[{start} {end}]"
+
+
+@MOVES.of("RushHour")
+def _drives(raw: Raw, seat: int) -> Moves:
+    cars = raw.state.game_state["vehicles"]
+    for name, sign in itertools.product(cars, "+-"):
+        if raw._can_move(cars, cars[name], sign == "+"):
+            yield f"[{name}{sign}]"
+
+
+@MOVES.of("Set")
+def _triples(raw: Raw, seat: int) -> Moves:
+    numbers = range(1, len(raw.state.game_state["board"]) + 1)
+    return (f"[{a}, {b}, {c}]" for a, b, c in itertools.combinations(numbers, 3))
+
+
+@MOVES.of("Slitherlink")
+def _edges(raw: Raw, seat: int) -> Moves:
+    edges = itertools.product("hv", range(raw.R + 1), range(raw.C + 1))
+    return (f"[{kind} {r} {c}]" for kind, r, c in edges if raw._valid_edge(kind, r, c))
+
+
+@MOVES.of("Sokoban")
+def _pushes(raw: Raw, seat: int) -> Moves:
+    return bracketed(way for way in DIRECTIONS if not raw._would_collide_with_wall(way))
+
+
+@MOVES.of("Sudoku")
+def _digits_in_blanks(raw: Raw, seat: int) -> Moves:
+    blanks = [(r, c) for r, c, digit in cells(raw.state.game_state["board"]) if not digit]
+    return (f"[{r + 1} {c + 1} {digit}]" for r, c in blanks for digit in range(1, 10))
+
+
+@MOVES.of("ThreeCardMonte")
+def _cups(raw: Raw, seat: int) -> Moves:
+    return bracketed(range(raw.num_cups))
+
+
+@MOVES.of("TowerOfHanoi")
+def _disk_moves(raw: Raw, seat: int) -> Moves:
+    pegs = raw.state.game_state["towers"]
+    for source, target in itertools.permutations("ABC", 2):
+        if pegs[source] and (not pegs[target] or pegs[source][-1] < pegs[target][-1]):
+            yield f"[{source} {target}]"
+
+
+@MOVES.of("UltimateTexasHoldem")
+def _wagers(raw: Raw, seat: int) -> Moves:
+    return bracketed(raw.state.game_state["legal_actions"])
