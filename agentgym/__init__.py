@@ -2,9 +2,14 @@
 
 from agentgym.env import Env, Observation, Step
 from agentgym.episode import Episode
+from agentgym.episode_files import read_episodes
 from agentgym.errors import AgentGymError, ForkError
+from agentgym.evaluation import evaluate
+from agentgym.policy import Policy, Reply, Request
 from agentgym.registry import register
+from agentgym.results import Result
 from agentgym.to_gymnasium import make
+from agentgym.training import train
 
 __all__ = [
     "AgentGymError",
@@ -12,7 +17,14 @@ __all__ = [
     "Episode",
     "ForkError",
     "Observation",
+    "Policy",
+    "Reply",
+    "Request",
+    "Result",
     "Step",
+    "evaluate",
     "make",
+    "read_episodes",
     "register",
+    "train",
 ]

@@ -80,6 +80,13 @@ class Episode(Record):
     info: dict[str, Any] = {}
     """From the last step."""
 
+    @model_validator(mode="after")
+    def _turns_point_at_replies(self) -> Self:
+        replies = {i for i, message in enumerate(self.messages) if message.role == "assistant"}
+        if any(turn.message not in replies for turn in self.turns):
+            raise ValueError("each turn's message must be the index of an assistant message")
+        return self
+
     @property
     def scored(self) -> bool:
         """An error is the infrastructure's fault, and belongs in no score or baseline."""

@@ -12,11 +12,16 @@ class ForkError(AgentGymError):
     """The environment could not be copied. The original is untouched."""
 
 
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    by_lower = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return by_lower[matches[0]] if matches else None
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence naming the nearest of `known`, or nothing if none is near."""
-    by_lower = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
-    return f" Did you mean '{by_lower[nearest[0]]}'?" if nearest else ""
+    name = nearest(word, known)
+    return f" Did you mean '{name}'?" if name else ""
 
 
 def describe(error: BaseException) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from pydantic_core import to_jsonable_python
 
 from agentgym.actions import cut_at_stop
@@ -20,15 +20,14 @@ from agentgym.policy import ContextFullError, Policy, Request
 from agentgym.registry import env_factory
 from agentgym.seeding import derive_seed
 from agentgym.session import Session
+from agentgym.settings import Settings
 from agentgym.user_code import locate
 
 T = TypeVar("T")
 logger = logging.getLogger("agentgym")
 
 
-class Limits(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class Limits(Settings):
     concurrency: int = Field(64, ge=1)
     """Episodes in flight."""
     max_turns: int = Field(200, ge=1)

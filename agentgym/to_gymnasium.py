@@ -36,6 +36,10 @@ class GymEnv(gymnasium.Env[Observation, str]):
     def num_tasks(self) -> int | None:
         return self._session.env.num_tasks
 
+    @property
+    def system_prompt(self) -> str | None:
+        return self._session.env.system_prompt
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:

@@ -1,0 +1,45 @@
+"""The `agentgym` command."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from agentgym.cli import check, doctor, evaluate, listing, play, train
+from agentgym.cli.terminal import printable
+from agentgym.errors import AgentGymError
+
+app = typer.Typer(
+    help="A gym and trainer for multi-turn LLM agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("list")(listing.list_all)
+app.command("play")(play.play)
+app.command("check")(check.check)
+app.command("train")(train.train)
+app.command("eval")(evaluate.evaluate)
+app.command("doctor")(doctor.doctor)
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, as a progress bar swaps it to keep lines above itself.
+        print(printable(self.format(record)), file=sys.stderr)
+
+
+def main() -> None:
+    debug = bool(os.environ.get("AGENTGYM_DEBUG"))
+    logger = logging.getLogger("agentgym")
+    logger.addHandler(_StderrHandler())
+    logger.setLevel(logging.DEBUG if debug else logging.INFO)
+    logger.propagate = False
+    sys.path.append(os.getcwd())  # noqa: PTH109 - As under `python -m`, for `module:Name`.
+    try:
+        app()
+    except (AgentGymError, OSError) as error:
+        if debug:
+            raise
+        sys.exit(f"Error: {printable(str(error))}")

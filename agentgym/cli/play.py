@@ -1,0 +1,59 @@
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from agentgym.cli.terminal import EnvArgument, SetOption, printable
+from agentgym.env import Observation
+from agentgym.errors import AgentGymError
+from agentgym.settings import parse_assignments
+from agentgym.to_gymnasium import GymEnv, make
+from agentgym.user_code import locate
+
+MAX_CHOICES_SHOWN = 30
+
+
+def play(
+    env_id: EnvArgument,
+    options: SetOption = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Random if left out.")] = None,
+    task: Annotated[int | None, typer.Option(help="The number of a task, from 0.")] = None,
+) -> None:
+    """Play one episode in the terminal. Ctrl-D leaves."""
+    try:
+        with closing(make(env_id, **parse_assignments(options or ()))) as env:
+            _play(env, seed, task)
+    except EOFError:
+        print("\nLeft before the end.")
+    except AgentGymError:
+        raise
+    except Exception as error:
+        raise AgentGymError(f"{env_id} failed with {locate(error)}") from error
+
+
+def _play(env: GymEnv, seed: int | None, task: int | None) -> None:
+    observation, _ = env.reset(seed=seed, options={"task": task})
+    if env.system_prompt:
+        print(printable(env.system_prompt))
+    _show(observation)
+    total = 0.0
+    while True:
+        observation, reward, terminated, truncated, info = env.step(input("> "))
+        total += reward
+        _show(observation)
+        if terminated or truncated:
+            outcome = "Success" if info.get("success", total > 0) else "No success"
+            print(f"{outcome}{'' if terminated else ' (truncated)'}. Return: {total:g}")
+            return
+        if reward:
+            print(f"Reward: {reward:g}")
+
+
+def _show(observation: Observation) -> None:
+    print(printable(observation.text))
+    if observation.images:
+        print(f"({len(observation.images)} images are not shown)")
+    if choices := observation.choices:
+        more = len(choices) - MAX_CHOICES_SHOWN
+        shown = ", ".join(choices[:MAX_CHOICES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+        print(f"Choices: {printable(shown)}")

@@ -1,0 +1,45 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agentgym import training
+from agentgym.cli.terminal import SetOption, printable
+from agentgym.results import Result
+from agentgym.settings import parse_assignments
+
+
+def train(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="RECIPE [KEY=VALUE]...",
+            help="A recipe's name or a YAML file, then settings such as optimizer.lr=1e-4.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run's folder. Default: runs/RECIPE.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
+    options: SetOption = None,
+) -> None:
+    """Train a model from a recipe."""
+    assignments = list(arguments or ())
+    named = assignments and (
+        "=" not in assignments[0] or assignments[0].endswith((".yaml", ".yml"))
+    )
+    recipe = assignments.pop(0) if named else None
+    overrides = parse_assignments(assignments)
+    for key, value in parse_assignments(options or ()).items():
+        overrides[f"env.options.{key}"] = value
+    try:
+        summary = training.train(recipe, overrides, out=out, resume=resume)
+    except KeyboardInterrupt as interrupt:
+        print(
+            str(interrupt) or "Stopped. --resume goes on from the last checkpoint.", file=sys.stderr
+        )
+        raise typer.Exit(130) from None
+    for stage in ("untrained", "before", "after"):
+        if stage in summary:
+            print(printable(f"{stage + ':':<11}{Result.model_validate(summary[stage])}"))

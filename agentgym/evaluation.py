@@ -1,0 +1,83 @@
+"""Scoring a policy on seeds that training never draws."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from agentgym.episode import Episode
+from agentgym.episode_files import write_episodes
+from agentgym.errors import AgentGymError
+from agentgym.policy import ExpertPolicy, Policy, RandomPolicy
+from agentgym.registry import env_factory
+from agentgym.results import Result, summarize
+from agentgym.runner import Limits, Rollout, run_episodes
+from agentgym.seeding import derive_seed
+from agentgym.session import Session
+from agentgym.settings import validate
+from agentgym.threads import run_sync
+from agentgym.training import trainer_function
+
+
+def evaluate(
+    env_id: str,
+    model: str | os.PathLike[str] | Policy,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    options: Mapping[str, Any] | None = None,
+    sampling: Mapping[str, Any] | None = None,
+    limits: Mapping[str, Any] | None = None,
+    save: str | os.PathLike[str] | None = None,
+    on_episode: Callable[[Episode], None] | None = None,
+) -> Result:
+    """Score `model`: a model's name or folder, a run's folder, `random`, `expert` or a policy.
+
+    `sampling` and `limits` take the keys of a recipe's sections of those names. `save` is a file
+    for the episodes.
+    """
+    if episodes < 1:
+        raise AgentGymError("The number of episodes must be at least 1.")
+    checked_limits = validate(Limits, limits or {})
+    rollouts = run_sync(evaluation_rollouts(env_id, options or {}, episodes, seed))
+    policy = _policy(model, sampling or {})
+    played = run_sync(run_episodes(rollouts, policy, checked_limits, on_episode=on_episode))
+    if save is not None:
+        write_episodes(save, played)
+    return summarize(played)
+
+
+async def evaluation_rollouts(
+    env_id: str, options: Mapping[str, Any], episodes: int, seed: int
+) -> list[Rollout]:
+    """Numbered tasks are taken in turn, so that each gets an equal share."""
+    tasks = await count_tasks(env_id, options)
+    return [
+        Rollout(
+            env_id,
+            seed=derive_seed("evaluation", seed, index),
+            policy_seed=derive_seed("evaluation policy", seed, index),
+            task=index % tasks if tasks else None,
+            options=options,
+        )
+        for index in range(episodes)
+    ]
+
+
+async def count_tasks(env_id: str, options: Mapping[str, Any]) -> int | None:
+    """Builds the environment, and so also refuses a bad id or option before any model loads."""
+    session = Session(env_factory(env_id, options))
+    await session.close()
+    if session.env.num_tasks == 0:
+        raise AgentGymError(f"{env_id} has no tasks.")
+    return session.env.num_tasks
+
+
+def _policy(model: str | os.PathLike[str] | Policy, sampling: Mapping[str, Any]) -> Policy:
+    if not isinstance(model, str | os.PathLike):
+        return model
+    if model == "random":
+        return RandomPolicy()
+    if model == "expert":
+        return ExpertPolicy()
+    policy: Policy = trainer_function("load_policy")(os.fspath(model), sampling)
+    return policy

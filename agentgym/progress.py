@@ -1,0 +1,56 @@
+"""A progress bar with the time left. In a log file, it is a line now and then."""
+
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+SECONDS_BETWEEN_LINES = 15
+
+
+class ProgressBar:
+    def __init__(self, enabled: bool = True) -> None:
+        self._console = Console(stderr=True, quiet=not enabled, highlight=False, soft_wrap=True)
+        self._live = enabled and (self._console.is_interactive or self._console.is_jupyter)
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}"),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.fields[status]}"),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("", status="", visible=False)
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def start(self, label: str, total: int, done: int = 0) -> None:
+        self._label, self._total, self._first, self._done = label, total, done, done
+        self._started = self._last_line = time.monotonic()
+        self._bar.reset(
+            self._task, total=total, completed=done, description=label, visible=True, status=""
+        )
+
+    def advance(self, status: str = "") -> None:
+        self._done += 1
+        now = time.monotonic()
+        left = (now - self._started) / (self._done - self._first) * (self._total - self._done)
+        status = ", ".join(filter(None, (status, f"{timedelta(seconds=round(left))} left")))
+        self._bar.update(self._task, completed=self._done, status=status)
+        if not self._live and now - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            self.say(f"{self._label} {self._done}/{self._total}: {status}")
+
+    def say(self, line: str) -> None:
+        self._console.print(line, markup=False)

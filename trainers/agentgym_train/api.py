@@ -1,0 +1,86 @@
+"""What the core calls, by entry point. torch is imported only once the settings have passed."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from agentgym import extras
+from agentgym.errors import AgentGymError
+from agentgym.evaluation import count_tasks
+from agentgym.policy import Policy
+from agentgym.settings import validate
+from agentgym.threads import run_sync
+from agentgym_train.config import Config, ModelSettings, SamplingSettings
+from agentgym_train.run.folder import RunFolder
+from agentgym_train.run.interrupts import stop_requests
+from agentgym_train.run.preparation import model_folder, prepare_state, unused_folder
+from agentgym_train.run.state import STATE_FILE, read_state
+
+
+def train(
+    recipe: str | None, overrides: Mapping[str, Any], out: Path | None, resume: bool
+) -> dict[str, Any]:
+    if out is None and (resume or recipe is None):
+        raise AgentGymError(
+            "Name a recipe to start a run, or --out DIR --resume to go on with one."
+        )
+    folder = RunFolder(out or unused_folder(str(recipe)))
+    state = prepare_state(recipe, overrides, folder, resume)
+    config = state.config
+    num_tasks = run_sync(_check_needs(config))
+
+    from agentgym_train import demonstrations
+    from agentgym_train.run.monitor import Monitor
+    from agentgym_train.run.trainer import Trainer
+
+    examples = [] if state.before else run_sync(demonstrations.gather(config, num_tasks))
+    with ExitStack() as cleanup:
+        cleanup.enter_context(folder.locked())
+        trainer = Trainer(state, folder, num_tasks)
+        rows = folder.rewind(state)
+        folder.write_config(config)
+        monitor = Monitor(config, folder, rows, cleanup)
+        monitor.bar.say(f"Training {config.model.name} on {config.env.id}, in {folder.path}")
+        stop = cleanup.enter_context(stop_requests())
+        if not run_sync(trainer.run(examples, monitor, stop)):
+            raise KeyboardInterrupt(
+                f"Saved {state.checkpoint_name}. Go on with: agentgym train --out {folder.path} --resume"
+            )
+        summary = state.summary()
+        folder.write_summary(summary)
+    return summary
+
+
+def load_policy(name: str, sampling: Mapping[str, Any]) -> Policy:
+    """A model to evaluate. One that was trained here samples as it did in its run."""
+    name = model_folder(name)
+    model_settings, stored = ModelSettings(name=name), {}
+    if (Path(name) / STATE_FILE).is_file():
+        config = read_state(Path(name)).config
+        stored = config.sampling.model_dump()
+        if config.eval.temperature is not None:
+            stored["temperature"] = config.eval.temperature
+    settings = validate(SamplingSettings, {**stored, **sampling})
+    extras.require("train")
+
+    from agentgym_train.model.forward import choose_forward
+    from agentgym_train.model.language_model import LanguageModel
+    from agentgym_train.model.loading import load_pretrained
+    from agentgym_train.sampler import Sampler
+    from agentgym_train.text.renderer import Renderer
+
+    network, tokenizer = load_pretrained(model_settings)
+    model = LanguageModel(network, model_settings, train=False)
+    return Sampler(choose_forward(model), Renderer(tokenizer, settings, network))
+
+
+async def _check_needs(config: Config) -> int | None:
+    """Refuses a missing extra or a bad environment. Returns the number of training tasks."""
+    extras.require("train")
+    for extra in ("tensorboard", "wandb"):
+        if getattr(config.log, extra):
+            extras.require(extra)
+    for env, _ in config.eval_sets().values():
+        await count_tasks(env.id, env.options)
+    return await count_tasks(config.env.id, config.env.options)

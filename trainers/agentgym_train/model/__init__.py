@@ -1,0 +1,1 @@
+"""The language model, run over a tree of tokens."""

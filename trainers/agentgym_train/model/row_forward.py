@@ -1,0 +1,59 @@
+"""One sequence at a time, for models that cannot take a tree, such as recurrent ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from agentgym_train.model.language_model import LanguageModel
+from agentgym_train.model.state_cache import Cursor
+from agentgym_train.tree import Pack
+
+
+class RowForward:
+    pack_budget = 0  # A pack is then one row, with the earlier turns that it continues.
+
+    def __init__(self, model: LanguageModel) -> None:
+        self.model = model
+        self._caches: dict[Cursor, tuple[int, int, Any]] = {}
+
+    @torch.no_grad()
+    def last_hidden(self, cursors: Sequence[Cursor]) -> Tensor:
+        caches, self._caches = self._caches, {}
+        states = []
+        for cursor in cursors:
+            version, length, cache = caches.get(cursor, (None, 0, None))
+            # A recurrent state can only be trusted to take one token at a time.
+            if cache is None or (version, length) != (self.model.version, len(cursor.tokens) - 1):
+                length, cache = 0, None
+            ids = self._ids(cursor.tokens[length:])
+            output = self.model.run(input_ids=ids, cache=cache, use_cache=True)
+            self._caches[cursor] = (self.model.version, len(cursor.tokens), output.get("cache"))
+            states.append(output.last_hidden_state[0, -1])
+        return torch.stack(states)
+
+    def pack_hidden(self, pack: Pack) -> Tensor:
+        states: list[Tensor] = []
+        for leaf in pack.leaves:
+            nodes = pack.paths[leaf]
+            ids = self._ids([pack.tree.tokens[node] for node in nodes])
+            hidden = self.model.run(input_ids=ids, use_cache=False).last_hidden_state[0]
+            seen = int((nodes < sum(map(len, states))).sum())
+            states.append(hidden[seen:])
+        return torch.cat(states)
+
+    def forget_policy_states(self) -> None:
+        self._caches = {}
+
+    def fresh(self) -> "RowForward":
+        return RowForward(self.model)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        pass
+
+    def _ids(self, tokens: Sequence[int]) -> Tensor:
+        return torch.tensor([tokens], device=self.model.device)

@@ -1,0 +1,152 @@
+"""Running a model over a token tree, so that each node is computed once.
+
+The layers below the trainable ones are frozen. Their states outlive a change of weights, and serve
+sampler and learner alike. Those of the trainable layers are kept for one policy version.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from agentgym_train.model.attention import Remember
+from agentgym_train.model.language_model import LanguageModel
+from agentgym_train.model.plan import Plan, missing_runs, split_runs
+from agentgym_train.model.state_cache import Cursor, StateCache
+from agentgym_train.tree import Nodes, Pack, TokenTree
+
+
+class TreeForward:
+    def __init__(self, model: LanguageModel) -> None:
+        self.model = model
+        on_cpu = model.device.type == "cpu"
+        self.pack_budget = model.settings.tokens_per_pass or (1024 if on_cpu else 8192)
+        self.cache = StateCache(int(model.settings.cache_mb * 2**20))
+        self._version = model.version
+        layers = list(model.layers)
+        self._frozen, self._top = layers[: model.frozen_layers], layers[model.frozen_layers :]
+
+    @torch.no_grad()
+    def last_hidden(self, cursors: Sequence[Cursor]) -> Tensor:
+        if self._version != self.model.version:
+            self.forget_policy_states()
+        cache = self.cache
+        paths = cache.locate(cursors)
+        self._fill_frozen(paths)
+        for plan in self._plans(paths, cache.policy_done):
+            below = cache.rows["frozen"][plan.slots] if self._frozen else None
+            cache.remember(
+                "last", plan.slots, self._run_top(cache.tree, plan, below, cache.remember)
+            )
+        return cache.rows["last"][[int(path[-1]) for path in paths]]
+
+    def pack_hidden(self, pack: Pack) -> Tensor:
+        leaves = [pack.paths[leaf] for leaf in pack.leaves]
+        below = None
+        if self._frozen:
+            cursors = [Cursor([pack.tree.tokens[node] for node in path]) for path in leaves]
+            cached = self.cache.locate(cursors)
+            self._fill_frozen(cached)
+            slots = np.empty(len(pack.tree), dtype=np.int64)
+            slots[np.concatenate(leaves)] = np.concatenate(cached)
+            below = self.cache.rows["frozen"][torch.from_numpy(slots)]
+        runs = missing_runs(leaves, np.zeros(len(pack.tree), dtype=bool))
+        return self._run_top(pack.tree, Plan(runs, self.model.device), below, remember=None)
+
+    def forget_policy_states(self) -> None:
+        self._version = self.model.version
+        if self._frozen:
+            self.cache.policy_done[:] = False
+        else:
+            self.cache.clear()
+
+    def fresh(self) -> "TreeForward":
+        return TreeForward(self.model)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """How the frozen states came about, which is far smaller than they are.
+
+        Their last bits depend on the batches that they were computed in. An exact resume has to
+        run the same batches again.
+        """
+        cache = self.cache
+        lists = {
+            "tokens": cache.tree.tokens,
+            "parents": cache.tree.parents,
+            "journal": [node for entry in cache.journal for node in entry],
+            "journal_sizes": [len(entry) for entry in cache.journal],
+            "reserved": [cache.reserved],
+        }
+        return {name: torch.tensor(values, dtype=torch.int64) for name, values in lists.items()}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        cache = self.cache
+        cache.clear()
+        if not state:
+            return
+        for token, parent in zip(state["tokens"].tolist(), state["parents"].tolist(), strict=True):
+            cache.tree.add([token], parent)
+        cache.reserved = int(state["reserved"])
+        cache.cover_tree()
+        for entry in state["journal"].split(state["journal_sizes"].tolist()):
+            self._fill_frozen([cache.tree.path(node) for node in entry.tolist()])
+
+    @torch.no_grad()
+    def _fill_frozen(self, paths: Sequence[Nodes]) -> None:
+        cache = self.cache
+        missing = [path for path in paths if not cache.frozen_done[path[-1]]]
+        if not self._frozen or not missing:
+            return
+        cache.journal.append([int(path[-1]) for path in missing])
+        for plan in self._plans(missing, cache.frozen_done):
+            inputs: list[Tensor] = []
+            with _bypassed(self._top, lambda hidden: inputs.append(hidden) or hidden):  # noqa: B023
+                self._run(cache.tree, plan, cache.remember, len(self._frozen))
+            cache.remember("frozen", plan.slots, inputs[0][0])
+
+    def _plans(self, paths: Sequence[Nodes], done: NDArray[np.bool_]) -> Iterator[Plan]:
+        """Passes that compute what `done` lacks. Each is marked done once it has run."""
+        depth_first = sorted(paths, key=lambda path: path.tobytes())
+        for runs in split_runs(missing_runs(depth_first, done), self.pack_budget):
+            plan = Plan(runs, self.model.device)
+            yield plan
+            done[plan.nodes] = True
+
+    def _run_top(
+        self, tree: TokenTree, plan: Plan, below: Tensor | None, remember: Remember | None
+    ) -> Tensor:
+        with _bypassed(self._frozen, lambda hidden: hidden if below is None else below[None]):
+            return self._run(tree, plan, remember, len(self._top))
+
+    def _run(self, tree: TokenTree, plan: Plan, remember: Remember | None, layers: int) -> Tensor:
+        tokens = [tree.tokens[node] for node in plan.nodes.tolist()]
+        hidden: Tensor = self.model.run(
+            input_ids=torch.tensor([tokens], device=self.model.device),
+            position_ids=plan.positions[None],
+            use_cache=False,
+            tree_plan=plan,
+            tree_remember=remember,
+        ).last_hidden_state
+        if plan.layers_attended != layers:
+            raise NotImplementedError("not all of its layers use the standard attention")
+        return hidden[0]
+
+
+@contextmanager
+def _bypassed(layers: Iterable[nn.Module], instead: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """Have `layers` call `instead`. The model keeps its own embeddings, positions and last norm."""
+
+    def forward(hidden_states: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return instead(hidden_states)
+
+    for layer in layers:
+        vars(layer)["forward"] = forward
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del vars(layer)["forward"]

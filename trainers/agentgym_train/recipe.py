@@ -1,0 +1,76 @@
+"""From a recipe and its overrides to a checked config."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from agentgym.errors import AgentGymError, suggest
+from agentgym.settings import read_yaml, validate
+from agentgym.training import recipes
+from agentgym_train.config import Config
+
+MAX_BASES = 16
+_SHORTHANDS = {"env": "id", "model": "name", "algorithm": "name", "warmup": "source"}
+"""`env: ID` stands for `env: {id: ID}`, and so on."""
+
+
+def load_config(recipe: str, overrides: Mapping[str, Any]) -> Config:
+    return validate(Config, _merge(_read(recipe, Path(), MAX_BASES), overrides))
+
+
+def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:
+    return validate(Config, _merge(config.model_dump(), overrides))
+
+
+def _read(recipe: str, folder: Path, bases_left: int) -> dict[str, Any]:
+    known = recipes()
+    path = known.get(recipe) or folder / Path(recipe).expanduser()
+    if not path.is_file():
+        raise AgentGymError(
+            f"'{recipe}' is neither a recipe nor a file.{suggest(recipe, known)} "
+            f"The recipes: {', '.join(known)}."
+        )
+    data = read_yaml(path)
+    base = data.pop("base", None)
+    if base is None:
+        return _merge({}, data)
+    if not bases_left:
+        raise AgentGymError(f"{path}: `base` goes round in a circle, or over {MAX_BASES} deep.")
+    return _merge(_read(str(base), path.parent, bases_left - 1), data)
+
+
+def _merge(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    layers = [_nest(str(key), value) for key, value in changes.items()]
+    # A recipe's options were meant for its own environment.
+    env = base.get("env")
+    for layer in layers:
+        new = layer.get("env")
+        if (
+            isinstance(env, dict)
+            and isinstance(new, dict)
+            and new.get("id", env.get("id")) != env.get("id")
+        ):
+            base = {**base, "env": {}}
+    for layer in layers:
+        base = _overlay(base, layer)
+    return base
+
+
+def _nest(key: str, value: Any) -> dict[str, Any]:
+    if isinstance(value, Path):
+        value = str(value)
+    if key in _SHORTHANDS and not isinstance(value, Mapping):
+        value = {_SHORTHANDS[key]: value}
+    head, *rest = key.split(".")
+    for part in reversed(rest):
+        value = {part: value}
+    return {head: value}
+
+
+def _overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        below = merged.get(key)
+        both_sections = isinstance(value, Mapping) and isinstance(below, Mapping)
+        merged[key] = _overlay(below, value) if both_sections else value
+    return merged

@@ -1,0 +1,18 @@
+description: GRPO with its usual defaults. Dr. GRPO, leave-one-out and DAPO are settings of it.
+env: games/guess-number-v0
+updates: 100
+model:
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+  lora_rank: 16
+algorithm:
+  groups: 8
+  group_size: 8
+  baseline: standardize # Dr. GRPO: mean. RLOO: leave-one-out.
+  aggregation: token-mean # Dr. GRPO: constant-length.
+  clip_low: 0.2
+  clip_high: 0.2 # DAPO: 0.28.
+  dynamic_sampling: false # DAPO: true.
+  kl: 0.001
+optimizer:
+  lr: 1.0e-4 # For LoRA. Full weights want about 1.0e-6.
+  lr_warmup: 5

@@ -1,0 +1,59 @@
+"""Where a run's metrics go: the file, the trackers, the curve and the terminal."""
+
+import logging
+from contextlib import ExitStack
+from typing import Any
+
+from agentgym.atomic import write_atomically
+from agentgym.progress import ProgressBar
+from agentgym.results import Result
+from agentgym_train.config import Config
+from agentgym_train.run.collapse import collapse_signs
+from agentgym_train.run.curve import draw_curve
+from agentgym_train.run.folder import RunFolder
+from agentgym_train.run.state import FORMAT_VERSION
+from agentgym_train.run.trackers import open_trackers, scalars
+
+logger = logging.getLogger("agentgym")
+
+
+class Monitor:
+    def __init__(
+        self, config: Config, folder: RunFolder, rows: list[dict[str, Any]], cleanup: ExitStack
+    ) -> None:
+        self.config, self.folder, self.rows = config, folder, rows
+        self.bar = cleanup.enter_context(ProgressBar(enabled=config.log.progress))
+        self._trackers = open_trackers(config, folder.path, cleanup)
+        self._signs = collapse_signs(rows)
+
+    def warmup(self, step: int, metrics: dict[str, Any]) -> None:
+        self._record({"kind": "warmup", "step": step, **metrics}, step)
+        self.bar.advance(f"loss {metrics['loss']:.3f}")
+
+    def update(self, update: int, played: Result, metrics: dict[str, Any]) -> None:
+        row = {"kind": "train", "update": update, **played.model_dump(mode="json"), **metrics}
+        signs = collapse_signs([*self.rows, row])
+        row["warnings"] = [message for name, message in signs.items() if name not in self._signs]
+        self._signs = signs
+        for message in row["warnings"]:
+            logger.warning("Update %d: the run may have collapsed: %s", update, message)
+        self._record(row, update)
+        self.bar.advance(f"success {played.success_rate or 0:.2f}")
+
+    def evaluation(self, update: int, name: str, result: Result, untrained: bool) -> None:
+        kind = "untrained" if untrained else "eval"
+        self._record(
+            {"kind": kind, "update": update, "set": name, **result.model_dump(mode="json")}, update
+        )
+        self.bar.say(f"{'Untrained' if untrained else f'Update {update}'}, {name}: {result}")
+
+    def draw(self) -> None:
+        title = f"{self.config.env.id}, {self.config.model.name.rpartition('/')[2]}"
+        write_atomically(self.folder.path / "curve.png", draw_curve(self.rows, title))
+
+    def _record(self, row: dict[str, Any], step: int) -> None:
+        row["version"] = FORMAT_VERSION
+        self.rows.append(row)
+        self.folder.append_metrics(row)
+        for track in self._trackers:
+            track(step, scalars(row))

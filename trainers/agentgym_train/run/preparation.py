@@ -1,0 +1,98 @@
+"""Deciding what a run is, and refusing what cannot work, before any model loads."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from agentgym.errors import AgentGymError
+from agentgym_train.config import Config
+from agentgym_train.recipe import load_config, with_overrides
+from agentgym_train.run.folder import RunFolder
+from agentgym_train.run.state import RunState, read_state
+
+_FIXED = (
+    "seed",
+    "env.id",
+    "warmup",
+    "eval.sets",
+    "model.name",
+    "model.lora_rank",
+    "model.lora_alpha",
+    "model.lora_targets",
+    "model.top_layers",
+)
+"""What the stored weights and scores depend on, so a resumed run cannot change it."""
+
+
+def unused_folder(recipe: str) -> Path:
+    path, number = Path("runs") / Path(recipe).stem, 1
+    while path.exists():
+        number += 1
+        path = Path("runs") / f"{Path(recipe).stem}-{number}"
+    return path
+
+
+def prepare_state(
+    recipe: str | None, overrides: Mapping[str, Any], folder: RunFolder, resume: bool
+) -> RunState:
+    if folder.path.exists() and not folder.path.is_dir():
+        raise AgentGymError(f"{folder.path} is a file, not a folder.")
+    checkpoint = folder.last_checkpoint()
+    if resume and checkpoint:
+        return _resumed_state(read_state(checkpoint), recipe, overrides, folder)
+    started = folder.config_file.exists() and folder.metrics_file.exists()
+    if checkpoint:
+        raise AgentGymError(f"{folder.path} holds a run. Add --resume, or choose another --out.")
+    if not started and any(not file.name.startswith(".") for file in folder.path.glob("*")):
+        raise AgentGymError(f"{folder.path} is not empty, and holds no run. Choose another --out.")
+    if recipe is None and not (resume and started):
+        raise AgentGymError(f"Name a recipe: there is no run to resume in {folder.path}.")
+    # A run that died before its first checkpoint starts over.
+    source = str(folder.config_file) if resume and started else recipe
+    config = _absolute(load_config(str(source), overrides))
+    return RunState(recipe=Path(recipe).stem if recipe else "", config=config)
+
+
+def model_folder(name: str) -> str:
+    """A hub's name as it is, a folder by its full path, and a run by its last checkpoint."""
+    path = Path(name).expanduser()
+    if not path.is_dir():
+        if name.startswith((".", "/", "~")) or name.count("/") > 1:
+            raise AgentGymError(f"There is no model or run folder at {path}.")
+        return name
+    return str((RunFolder(path).last_checkpoint() or path).resolve())
+
+
+def _resumed_state(
+    state: RunState, recipe: str | None, overrides: Mapping[str, Any], folder: RunFolder
+) -> RunState:
+    if recipe and state.recipe and Path(recipe).stem not in (state.recipe, folder.config_file.stem):
+        raise AgentGymError(f"{folder.path} is a run of '{state.recipe}', not of '{recipe}'.")
+    if folder.config_file.exists():
+        config = _absolute(load_config(str(folder.config_file), overrides))
+    else:
+        config = _absolute(with_overrides(state.config, overrides))
+    for key in _FIXED:
+        old, new = (functools.reduce(getattr, key.split("."), c) for c in (state.config, config))
+        if old != new:
+            raise AgentGymError(f"A resumed run cannot change {key}. It was {old!r}.")
+    if state.before and config.algorithm.needs_reference and not folder.reference_file.exists():
+        raise AgentGymError(
+            f"{folder.reference_file} is missing, so KL cannot be measured. Resume with "
+            "algorithm.kl=0 algorithm.log_kl=false."
+        )
+    return state.model_copy(update={"config": config})
+
+
+def _absolute(config: Config) -> Config:
+    """Paths in full, so that the run can be resumed from another folder."""
+    config = config.model_copy(deep=True)
+    config.model.name = model_folder(config.model.name)
+    if config.warmup.source not in (None, "expert"):
+        config.warmup.source = str(Path(config.warmup.source).expanduser().resolve())
+    for env in (config.env, *config.eval.sets.values()):
+        file, _, name = (env.id or "").rpartition(":")
+        if file.endswith(".py"):
+            env.id = f"{Path(file).expanduser().resolve()}:{name}"
+    return config

@@ -1,0 +1,90 @@
+"""How far a run has come: the part of a checkpoint that is not a tensor."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from agentgym.episode import Record
+from agentgym.errors import AgentGymError
+from agentgym.results import Result
+from agentgym.text_files import read_text
+from agentgym_train.config import Config
+
+FORMAT_VERSION = 1
+STATE_FILE = "state.json"
+
+
+class Evaluation(Record):
+    update: int
+    results: dict[str, Result]
+
+    @property
+    def headline(self) -> Result:
+        return next(iter(self.results.values()))
+
+    @property
+    def score(self) -> tuple[float, float]:
+        return self.headline.success_rate or 0.0, self.headline.mean_return or 0.0
+
+
+class RunState(Record):
+    """Random state is absent on purpose: every draw is keyed by the seed and these counters."""
+
+    version: int = FORMAT_VERSION
+    recipe: str
+    config: Config
+    warmup_steps: int = 0
+    update: int = 0
+    policy_version: int = 0
+    groups_drawn: int = 0
+    metrics_rows: int = 0
+    seconds: float = 0.0
+    untrained: Evaluation | None = None
+    """Before the warm-up, if there is one."""
+    before: Evaluation | None = None
+    """Before RL."""
+    latest: Evaluation | None = None
+    best: Evaluation | None = None
+
+    @property
+    def checkpoint_name(self) -> str:
+        return update_name(self.update) if self.before else f"warmup-{self.warmup_steps:06d}"
+
+    def summary(self) -> dict[str, Any]:
+        assert self.before and self.latest and self.best
+        stages = {"untrained": self.untrained, "before": self.before, "after": self.latest}
+        present = {name: stage for name, stage in stages.items() if stage}
+        return {
+            "version": FORMAT_VERSION,
+            "recipe": self.recipe,
+            "updates": self.update,
+            "seconds": round(self.seconds, 1),
+            **{name: stage.headline.model_dump(mode="json") for name, stage in present.items()},
+            "best": {"update": self.best.update, **self.best.headline.model_dump(mode="json")},
+            "sets": {
+                label: {
+                    name: stage.results[label].model_dump(mode="json")
+                    for name, stage in present.items()
+                }
+                for label in self.latest.results
+            },
+        }
+
+
+def update_name(update: int) -> str:
+    return f"update-{update:06d}"
+
+
+def read_state(checkpoint: Path) -> RunState:
+    path = checkpoint / STATE_FILE
+    try:
+        data = json.loads(read_text(path))
+        if data["version"] > FORMAT_VERSION:
+            raise AgentGymError(
+                f"{checkpoint} was written by a newer AgentGym. Upgrade to read it."
+            )
+        return RunState.model_validate(data)
+    except (ValueError, ValidationError, KeyError, TypeError) as error:
+        raise AgentGymError(f"{path} is damaged: {str(error).splitlines()[0]}") from error

@@ -1,0 +1,77 @@
+"""Text to ids and back, for a conversation that is built up piece by piece."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+BREAK = "\ufdd0"
+"""A noncharacter. Inside a special token's name, it keeps the name plain text."""
+
+
+class Codec:
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        vocabulary = json.dumps(sorted(tokenizer.get_vocab().items())).encode()
+        self.fingerprint = hashlib.blake2b(vocabulary, digest_size=8).hexdigest()
+
+        added = tokenizer.added_tokens_decoder.values()
+        special = {token.content for token in added if token.special}
+        special.update(tokenizer.all_special_tokens)
+        # Tags such as </tool_response> are often not flagged as special, yet give structure.
+        template = str(tokenizer.chat_template or "")
+        markup = {t.content for t in added if t.content.strip() and t.content in template}
+        self._special, self._markup = _starts_of(special), _starts_of(special | markup)
+
+        # SentencePiece puts a space before whatever it encodes, which is wrong in mid-text.
+        adds_space = self._decode(self._encode("a") + self._encode("b")) != "ab"
+        self._anchor = self._encode("\n") if adds_space else []
+
+    def escape(self, text: str, *, markup: bool = False) -> str:
+        """Keep special tokens in `text` as text. With `markup`, the template's other tags too."""
+        text = text.encode(errors="replace").decode().replace(BREAK, "\ufffd")
+        return (self._markup if markup else self._special).sub(rf"\g<0>{BREAK}", text)
+
+    def encode(self, text: str, *, start: bool = False) -> list[int]:
+        """Ids that continue a sequence, or with `start`, that begin one."""
+        first, *rest = text.split(BREAK)
+        ids = self._encode(first) if start else self._continue(first)
+        return ids + [token for part in rest for token in self._continue(part)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text that `ids` add to a sequence."""
+        if not self._anchor:
+            return self._decode(ids)
+        return self._decode([*self._anchor, *ids]).removeprefix(self._decode(self._anchor))
+
+    def cut_middle(self, text: str, limit: int) -> str:
+        """Escaped `text` in about `limit` tokens, keeping its start and its end."""
+        if len(text.encode()) <= limit:
+            return text
+        ids = self.encode(text)
+        if len(ids) <= limit:
+            return text
+        marker = "\n[... {} tokens cut ...]\n"
+        kept = max(1, (limit - len(self.encode(marker.format(len(ids))))) // 2)
+        head, tail = self.decode(ids[:kept]), self.decode(ids[-kept:])
+        return self.escape(head + marker.format(len(ids) - 2 * kept) + tail, markup=True)
+
+    def _continue(self, text: str) -> list[int]:
+        if self._anchor:
+            ids = self._encode("\n" + text)
+            if ids[: len(self._anchor)] == self._anchor:
+                return ids[len(self._anchor) :]
+        return self._encode(text)
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _decode(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
+
+
+def _starts_of(names: Iterable[str]) -> re.Pattern[str]:
+    """Matches the first character of each name, even where names overlap."""
+    options = "|".join(re.escape(name) for name in sorted(names) if len(name) > 1)
+    return re.compile(f"(?={options or '(?!)'}).", re.DOTALL)

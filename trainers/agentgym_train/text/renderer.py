@@ -1,0 +1,94 @@
+"""Messages as token ids, keeping the ids that were sampled.
+
+Each turn's prompt is whatever the template makes of the conversation. As far as that text continues
+the previous turn's, the previous ids are kept. Where the template has rewritten history, the prompt
+branches off, and the earlier turn keeps the tokens that it was sampled under.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentgym.episode import Message
+from agentgym.errors import AgentGymError
+from agentgym_train.config import SamplingSettings
+from agentgym_train.text.codec import Codec
+from agentgym_train.text.templates import ChatTemplate, InlineTemplate, Line, task_length
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """A sequence so far, in pieces whose text and ids are both known."""
+
+    pieces: tuple[tuple[str, tuple[int, ...]], ...] = ()
+
+    @property
+    def ids(self) -> list[int]:
+        return [token for _, ids in self.pieces for token in ids]
+
+    def then(self, text: str, ids: Sequence[int]) -> "Transcript":
+        return Transcript((*self.pieces, (text, tuple(ids))))
+
+
+class Renderer:
+    def __init__(self, tokenizer: Any, settings: SamplingSettings, network: Any) -> None:
+        self.settings = settings
+        self.codec = Codec(tokenizer)
+        self.inline = settings.rendering == "inline" or (
+            settings.rendering == "auto" and not tokenizer.chat_template
+        )
+        kind = InlineTemplate if self.inline else ChatTemplate
+        self._template = kind(tokenizer, settings.template_options)
+
+        positions = getattr(network.config.get_text_config(), "max_position_embeddings", None)
+        self.max_context = min(filter(None, (settings.max_context, positions)), default=32_768)
+        self._max_observation = settings.max_observation_tokens or self.max_context // 2
+
+        declared = getattr(network.generation_config, "eos_token_id", None)
+        ends = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
+        closing = self.codec.encode(self._template.closing().strip())[:1]
+        ends = [token for token in closing if token in tokenizer.added_tokens_decoder] + ends
+        self.end_ids: list[int] = [token for token in dict.fromkeys(ends) if token is not None]
+        """Each of these ends a turn. The first is the one that the template would write."""
+        if not self.end_ids:
+            raise AgentGymError("The model has no end-of-sequence token to end its turns with.")
+
+    def prompt(self, messages: Sequence[Message], previous: Transcript | None = None) -> Transcript:
+        text = self._template.render(self._lines(messages))
+        kept, position = Transcript(), 0
+        for piece, ids in previous.pieces if previous else ():
+            if not text.startswith(piece, position):
+                break
+            kept, position = kept.then(piece, ids), position + len(piece)
+        rest = text[position:]
+        return kept.then(rest, self.codec.encode(rest, start=not position))
+
+    def with_reply(self, prompt: Transcript, text: str, ids: Sequence[int]) -> Transcript:
+        """The end token is a piece of its own, as a template may close an earlier turn otherwise."""
+        if ids and ids[-1] in self.end_ids:
+            closed = prompt.then(self.codec.escape(text), ids[:-1])
+            return closed.then(self.codec.decode(ids[-1:]), ids[-1:])
+        return prompt.then(self.codec.escape(text), ids)
+
+    def reply_ids(self, text: str, *, closed: bool = True) -> list[int]:
+        """The ids with which the model would write `text` as its whole turn."""
+        return self.codec.encode(self.codec.escape(text)) + self.end_ids[:closed]
+
+    def reply_text(self, ids: Sequence[int]) -> str:
+        return self.codec.decode(ids[:-1] if ids and ids[-1] in self.end_ids else ids)
+
+    def _lines(self, messages: Sequence[Message]) -> list[Line]:
+        if any(message.images for message in messages):
+            raise AgentGymError("An observation has images, and this sampler reads only text.")
+        task = task_length([message.role for message in messages])
+        lines: list[Line] = []
+        for index, message in enumerate(messages):
+            if index < task or message.role == "assistant":  # These are never cut.
+                text = self.codec.escape(message.content, markup=message.role == "tool")
+            else:
+                text = self.codec.escape(message.content, markup=True)
+                text = self.codec.cut_middle(text, self._max_observation)
+            lines.append((message.role, text))
+        if self.settings.system is not None and not any(role == "system" for role, _ in lines):
+            lines.insert(0, ("system", self.codec.escape(self.settings.system)))
+        return lines

@@ -1,0 +1,95 @@
+"""A conversation as one string: by the model's chat template, or inline."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jinja2 import TemplateError
+
+from agentgym.errors import AgentGymError
+
+Line = tuple[str, str]
+"""A role and its text."""
+
+_PROBE = "Qzxj"
+
+
+class ChatTemplate:
+    """The tokenizer's template. A role that it refuses or drops speaks as the user."""
+
+    def __init__(self, tokenizer: Any, options: Mapping[str, Any]) -> None:
+        self._tokenizer, self._options = tokenizer, options
+        self._in_parts = False
+        if not self._shows([("user", _PROBE)]):
+            self._in_parts = True  # Templates for images take a list of parts, not a string.
+            if not self._shows([("user", _PROBE)]):
+                raise AgentGymError(
+                    "The model has no chat template that renders a user's message. "
+                    "Set sampling.rendering=inline."
+                )
+        self._roles = {"user", "assistant"}
+        if self._shows([("system", _PROBE), ("user", "a")]):
+            self._roles.add("system")
+        if self._shows([("user", "a"), ("assistant", "b"), ("tool", _PROBE)]):
+            self._roles.add("tool")
+
+    def render(self, lines: Sequence[Line]) -> str:
+        """The conversation, up to where the model starts its reply."""
+        merged: list[Line] = []
+        for role, text in lines:
+            role = role if role in self._roles else "user"
+            if merged and merged[-1][0] == role != "tool":  # Many insist that roles alternate.
+                text = f"{merged.pop()[1]}\n\n{text}"
+            merged.append((role, text))
+        try:
+            return self._apply(merged)
+        except TemplateError as error:
+            raise AgentGymError(f"The chat template refused a conversation: {error}") from error
+
+    def closing(self) -> str:
+        """What follows the text of a reply that ends the conversation."""
+        finished = self._apply([("user", "a"), ("assistant", _PROBE)], prompt=False)
+        return finished.rpartition(_PROBE)[2]
+
+    def _shows(self, lines: Sequence[Line]) -> bool:
+        try:
+            return _PROBE in self._apply(lines)
+        except (TemplateError, TypeError, ValueError):
+            return False
+
+    def _apply(self, lines: Sequence[Line], prompt: bool = True) -> str:
+        messages = [
+            {"role": role, "content": [{"type": "text", "text": text}] if self._in_parts else text}
+            for role, text in lines
+        ]
+        return str(
+            self._tokenizer.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=prompt, **self._options
+            )
+        )
+
+
+class InlineTemplate:
+    """The task as the prompt, then one continuing response with the observations spliced in."""
+
+    def __init__(self, tokenizer: Any, options: Mapping[str, Any]) -> None:
+        self._chat = ChatTemplate(tokenizer, options) if tokenizer.chat_template else None
+        starts_with_bos = tokenizer.encode("a")[:1] == [tokenizer.bos_token_id]
+        self._bos = tokenizer.bos_token if starts_with_bos else ""
+
+    def render(self, lines: Sequence[Line]) -> str:
+        task = task_length([role for role, _ in lines])
+        if self._chat:
+            prompt = self._chat.render(lines[:task])
+        else:
+            prompt = self._bos + "".join(f"{text}\n\n" for _, text in lines[:task])
+        return prompt + "".join(
+            text if role == "assistant" else f"\n\n{text}\n\n" for role, text in lines[task:]
+        )
+
+    def closing(self) -> str:
+        return self._chat.closing() if self._chat else ""
+
+
+def task_length(roles: Sequence[str]) -> int:
+    """How many messages come before the first reply."""
+    return roles.index("assistant") if "assistant" in roles else len(roles)

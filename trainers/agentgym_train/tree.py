@@ -1,0 +1,80 @@
+"""The token tree: sequences that start alike share their nodes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+ROOT = -1
+Nodes = NDArray[np.int64]
+
+
+class TokenTree:
+    """One node a token. Nodes are only ever appended, so a node's number can index a tensor."""
+
+    def __init__(self) -> None:
+        self.tokens: list[int] = []
+        self.parents: list[int] = []
+        self._children: dict[tuple[int, int], int] = {}
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def add(self, tokens: Sequence[int], below: int = ROOT) -> Nodes:
+        """The nodes that spell `tokens`, made where they do not exist yet."""
+        nodes, node = [], below
+        for token in tokens:
+            parent = node
+            node = self._children.setdefault((parent, token), len(self.tokens))
+            if node == len(self.tokens):
+                self.tokens.append(token)
+                self.parents.append(parent)
+            nodes.append(node)
+        return np.array(nodes, dtype=np.int64)
+
+    def path(self, node: int) -> Nodes:
+        """From the root down to `node`."""
+        nodes = []
+        while node != ROOT:
+            nodes.append(node)
+            node = self.parents[node]
+        return np.array(nodes[::-1], dtype=np.int64)
+
+
+@dataclass
+class Pack:
+    """A tree that is small enough for one forward pass. Its nodes are in depth-first order."""
+
+    tree: TokenTree = field(default_factory=TokenTree)
+    paths: dict[int, Nodes] = field(default_factory=dict)
+    """The nodes of each sequence, by the sequence's index."""
+    leaves: list[int] = field(default_factory=list)
+    """The sequences that no other continues. Together they cover the tree."""
+
+
+def pack_sequences(sequences: Sequence[Sequence[int]], budget: int) -> Iterator[Pack]:
+    """Trees of at most `budget` nodes. A sequence that is longer gets a tree to itself."""
+    pack = Pack()
+    previous: Sequence[int] = ()
+    nodes = np.empty(0, dtype=np.int64)
+    # In this order a sequence shares the most with the one before, and follows its continuations.
+    for index in sorted(range(len(sequences)), key=lambda i: list(sequences[i]), reverse=True):
+        sequence = sequences[index]
+        shared = shared_length(previous, sequence)
+        if shared < len(sequence):
+            if pack.paths and len(pack.tree) + len(sequence) - shared > budget:
+                yield pack
+                pack, shared = Pack(), 0
+            pack.leaves.append(index)
+        below = int(nodes[shared - 1]) if shared else ROOT
+        nodes = np.concatenate([nodes[:shared], pack.tree.add(sequence[shared:], below)])
+        pack.paths[index], previous = nodes, sequence
+    if pack.paths:
+        yield pack
+
+
+def shared_length(first: Sequence[int] | Nodes, second: Sequence[int] | Nodes) -> int:
+    length = min(len(first), len(second))
+    differs = np.asarray(first[:length]) != np.asarray(second[:length])
+    return int(differs.argmax()) if differs.any() else length
