@@ -1,0 +1,202 @@
+"""One GRPO update on the same episodes, here and in TRL's GRPOTrainer.
+
+Each side runs in a process of its own, for its peak memory. Each tries three sizes of micro-batch,
+and is judged by its fastest. The first update warms up, and the median of the others counts.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+from workloads import GROUP_SIZE, GROUPS, MODEL, WORKLOADS, load_groups
+
+from agentgym_train.algorithms.grpo import GRPO
+from agentgym_train.batch import Batch
+from agentgym_train.config import GRPOSettings, ModelSettings, OptimizerSettings
+from agentgym_train.learner import Learner
+from agentgym_train.model.forward import choose_forward
+from agentgym_train.model.language_model import LanguageModel
+from agentgym_train.model.loading import load_pretrained
+
+RANK, LR = 16, 1e-6
+SETTINGS = ModelSettings(name=MODEL, device="cpu", dtype="float32", lora_rank=RANK)
+SIZES = {"agentgym": (512, 1024, 2048), "trl": (1, 2, 4)}
+"""Tokens in a pass, and rows in a micro-batch."""
+
+
+def run_agentgym(workload: str, size: int, updates: int, scratch: Path) -> dict[str, Any]:
+    settings = SETTINGS.model_copy(update={"tokens_per_pass": size})
+    model = LanguageModel(load_pretrained(settings)[0], settings)
+    model.save(scratch / "adapter")  # TRL starts from the same weights.
+    learner = Learner(choose_forward(model), OptimizerSettings())
+    grpo = GRPO(GRPOSettings(groups=GROUPS, group_size=GROUP_SIZE, log_kl=False), learner)
+    groups = load_groups(workload)
+    _record_logprobs(learner, groups)
+    seconds, history = [], []
+    for _ in range(updates):
+        started = time.perf_counter()
+        history.append(grpo.update(groups, LR))
+        seconds.append(time.perf_counter() - started)
+    counts = {key: int(history[0][key]) for key in ("packed_tokens", "unshared_tokens")}
+    return {"seconds": seconds, "grad_norm": history[0]["grad_norm"], **counts}
+
+
+def _record_logprobs(learner: Learner, groups: list[Any]) -> None:
+    """Give the scripted episodes the log-probs that a sampler would have recorded."""
+    batch = Batch()
+    episodes = [episode for group in groups for episode in group]
+    for episode in episodes:
+        batch.add_episode(episode)
+    logprobs = iter(learner.logprobs(batch).tolist())
+    for episode in episodes:
+        for turn in episode.turns:
+            turn.tokens.logprobs = [next(logprobs) for _ in turn.tokens.sampled]
+
+
+def run_trl(workload: str, size: int, updates: int, scratch: Path) -> dict[str, Any]:
+    os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
+    import datasets
+    import transformers
+    import trl
+
+    groups = load_groups(workload)
+
+    def rollout(prompts: list[str], trainer: Any) -> dict[str, Any]:
+        members = [iter(group) for group in groups]
+        rows = [_as_row(next(members[int(prompt)])) for prompt in prompts]
+        return {key: [row[key] for row in rows] for key in rows[0]}
+
+    def reward(episode_return: list[float], **_: Any) -> list[float]:
+        return episode_return
+
+    class Stopwatch(transformers.TrainerCallback):
+        def on_step_begin(self, *_: Any, **__: Any) -> None:
+            self.started = time.perf_counter()
+
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            seconds.append(time.perf_counter() - self.started)
+
+    seconds: list[float] = []
+    network, tokenizer = load_pretrained(SETTINGS)
+    config = trl.GRPOConfig(
+        output_dir=str(scratch / "trl"),
+        use_cpu=True,
+        bf16=False,
+        gradient_checkpointing=False,
+        per_device_train_batch_size=size,
+        gradient_accumulation_steps=GROUPS * GROUP_SIZE // size,
+        num_generations=GROUP_SIZE,
+        max_completion_length=2048,
+        loss_type="dapo",  # The token mean over the whole batch, as here.
+        learning_rate=LR,
+        max_steps=updates,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    trainer = trl.GRPOTrainer(
+        model=peft.PeftModel.from_pretrained(network, scratch / "adapter", is_trainable=True),
+        processing_class=tokenizer,
+        args=config,
+        train_dataset=datasets.Dataset.from_dict({"prompt": [str(i) for i in range(GROUPS)]}),
+        reward_funcs=reward,
+        rollout_func=rollout,
+        callbacks=[Stopwatch()],
+    )
+    trainer.train()
+    return {"seconds": seconds, "grad_norm": float(trainer.state.log_history[0]["grad_norm"])}
+
+
+def _as_row(episode: Any) -> dict[str, Any]:
+    """One row for the whole episode, with the world's tokens masked."""
+    turns = list(episode.token_paths())
+    path, prompt = turns[-1][2], len(turns[0][1].context)
+    mask = [0] * len(path)
+    for _, tokens, turn_path in turns:
+        mask[len(turn_path) - len(tokens.sampled) : len(turn_path)] = [1] * len(tokens.sampled)
+    return {
+        "prompt_ids": path[:prompt],
+        "completion_ids": path[prompt:],
+        "logprobs": [0.0] * (len(path) - prompt),
+        "env_mask": mask[prompt:],
+        "episode_return": episode.total_reward(),
+    }
+
+
+def measure(side: str, workload: str, size: int, updates: int, scratch: str) -> dict[str, Any]:
+    job = json.dumps([side, workload, size, updates, scratch])
+    process = subprocess.run(
+        [sys.executable, __file__, "--job", job], capture_output=True, text=True
+    )
+    if process.returncode:
+        sys.exit(process.stderr)
+    result = json.loads(process.stdout.splitlines()[-1])
+    result.update(size=size, seconds=statistics.median(result["seconds"][1:]))
+    print(
+        f"{workload:<5} {side:<9} size {size:<5} {result['seconds']:7.2f} s {result['peak_mb']:6} MB",
+        flush=True,
+    )
+    return result
+
+
+def compare(workload: str, updates: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        runs = {
+            side: [measure(side, workload, size, updates, scratch) for size in sizes]
+            for side, sizes in SIZES.items()
+        }
+    ours, theirs = (min(runs[side], key=lambda run: run["seconds"]) for side in SIZES)
+    if abs(ours["grad_norm"] / theirs["grad_norm"] - 1) > 0.01:
+        sys.exit(f"The two sides computed different gradients: {ours} and {theirs}")
+    return {
+        "ratio": theirs["seconds"] / ours["seconds"],
+        "memory_ratio": theirs["peak_mb"] / ours["peak_mb"],
+        "shared": 1 - ours["packed_tokens"] / ours["unshared_tokens"],
+        "agentgym": ours,
+        "trl": theirs,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true", help="print one JSON object last")
+    parser.add_argument("--workload", choices=WORKLOADS, help="run only this one")
+    parser.add_argument("--job", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.job:
+        side, workload, size, updates, scratch = json.loads(args.job)
+        run = run_agentgym if side == "agentgym" else run_trl
+        result = run(workload, size, updates, Path(scratch))
+        unit = 2**20 if sys.platform == "darwin" else 2**10
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // unit
+        print(json.dumps({**result, "peak_mb": peak}))
+        return
+
+    names = [args.workload] if args.workload else list(WORKLOADS)
+    results = {name: compare(name, updates=4 if name == "game" else 2) for name in names}
+    for name, result in results.items():
+        print(
+            f"{name}: {result['ratio']:.2f} times TRL's speed, in 1/{result['memory_ratio']:.2f} of "
+            f"its memory, with {result['shared']:.0%} of tokens shared"
+        )
+    if args.json:
+        print(
+            json.dumps(
+                {"ratio": results[names[0]]["ratio"], "threads": torch.get_num_threads(), **results}
+            )
+        )
+
+
+if __name__ == "__main__":
+    main()
