@@ -7,7 +7,7 @@ import gymnasium
 
 from agentgym.env import Env, Observation, Step
 from agentgym.errors import AgentGymError
-from agentgym.seeding import PrivateRandom
+from agentgym.seeding import PrivateRandom, derive_seed
 from agentgym.threads import call
 
 
@@ -29,7 +29,8 @@ class FromGymnasium(Env):
         self._return = 0.0
 
     async def reset(self, seed: int, task: int | None = None) -> Observation:
-        self._random, self._return = PrivateRandom(seed), 0.0
+        # Not `seed` itself, or a call to `random.seed(seed)` would go unnoticed.
+        self._random, self._return = PrivateRandom(derive_seed("global", seed)), 0.0
         options = None if task is None else {"task": task}
         # numpy's global generator takes only 32 bits, and environments pass the seed on to it.
         text, info = await self._call(lambda: self.env.reset(seed=seed % 2**32, options=options))

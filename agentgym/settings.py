@@ -52,7 +52,7 @@ for _tag, _pattern in {
     "merge": r"<<",
 }.items():
     for _yaml in (_Loader, _Dumper):
-        _yaml.add_implicit_resolver(  # type: ignore[no-untyped-call]
+        _yaml.add_implicit_resolver(
             f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None
         )
 
@@ -65,7 +65,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def dump_yaml(data: Mapping[str, Any]) -> str:
-    return yaml.dump(dict(data), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(dict(data), Dumper=_Dumper, sort_keys=False)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

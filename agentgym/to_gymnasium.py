@@ -20,9 +20,10 @@ T = TypeVar("T")
 
 def make(env_id: str, /, **options: Any) -> "GymEnv":
     """Build an environment from its id, or from `file.py:Class` or `package.module:Class`."""
-    spec = EnvSpec("agentgym/Env-v0", entry_point=functools.partial(make, env_id), kwargs=options)
-    spec.id = env_id  # Set afterwards, as Gymnasium would reject a path.
-    return GymEnv(Session(env_factory(env_id, options)), spec)
+    session = Session(env_factory(env_id, options))
+    name = "user/Env-v0" if ":" in env_id else env_id  # Gymnasium would reject a path.
+    spec = EnvSpec(name, entry_point=functools.partial(make, env_id), kwargs=options)
+    return GymEnv(session, spec)
 
 
 class GymEnv(gymnasium.Env[Observation, str]):

@@ -1,5 +1,6 @@
 """What the core calls, by entry point. torch is imported only once the settings have passed."""
 
+import shlex
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -45,7 +46,8 @@ def train(
         stop = cleanup.enter_context(stop_requests())
         if not run_sync(trainer.run(examples, monitor, stop)):
             raise KeyboardInterrupt(
-                f"Saved {state.checkpoint_name}. Go on with: agentgym train --out {folder.path} --resume"
+                f"Saved {state.checkpoint_name}. Go on with: "
+                f"agentgym train --out {shlex.quote(str(folder.path))} --resume"
             )
         summary = state.summary()
         folder.write_summary(summary)

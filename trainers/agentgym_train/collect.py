@@ -61,8 +61,8 @@ class GroupCollector:
                 return Collected(kept[:groups], played)
         successes = sum(episode.success for episode in played)
         raise AgentGymError(
-            f"Dynamic sampling found {len(kept)} of {groups} groups with mixed outcomes in {rounds} "
-            f"rounds ({successes} of {len(played)} episodes succeeded). The tasks are too easy or "
+            f"Dynamic sampling found {len(kept)} of {groups} groups with mixed outcomes in "
+            f"{rounds} rounds ({successes} of {len(played)} episodes succeeded). The tasks are too easy or "
             "too hard for it. Resume with algorithm.dynamic_sampling=false to go on."
         )
 

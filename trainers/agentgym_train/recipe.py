@@ -71,6 +71,7 @@ def _overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
     merged = dict(base)
     for key, value in changes.items():
         below = merged.get(key)
-        both_sections = isinstance(value, Mapping) and isinstance(below, Mapping)
-        merged[key] = _overlay(below, value) if both_sections else value
+        if isinstance(value, Mapping) and isinstance(below, Mapping):
+            value = _overlay(below, value)
+        merged[key] = value
     return merged

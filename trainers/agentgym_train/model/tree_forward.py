@@ -103,10 +103,18 @@ class TreeForward:
             return
         cache.journal.append([int(path[-1]) for path in missing])
         for plan in self._plans(missing, cache.frozen_done):
-            inputs: list[Tensor] = []
-            with _bypassed(self._top, lambda hidden: inputs.append(hidden) or hidden):  # noqa: B023
-                self._run(cache.tree, plan, cache.remember, len(self._frozen))
-            cache.remember("frozen", plan.slots, inputs[0][0])
+            cache.remember("frozen", plan.slots, self._run_frozen(plan))
+
+    def _run_frozen(self, plan: Plan) -> Tensor:
+        inputs = []
+
+        def capture(hidden: Tensor) -> Tensor:
+            inputs.append(hidden[0])
+            return hidden
+
+        with _bypassed(self._top, capture):
+            self._run(self.cache.tree, plan, self.cache.remember, len(self._frozen))
+        return inputs[0]
 
     def _plans(self, paths: Sequence[Nodes], done: NDArray[np.bool_]) -> Iterator[Plan]:
         """Passes that compute what `done` lacks. Each is marked done once it has run."""

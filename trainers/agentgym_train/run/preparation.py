@@ -91,8 +91,12 @@ def _absolute(config: Config) -> Config:
     config.model.name = model_folder(config.model.name)
     if config.warmup.source not in (None, "expert"):
         config.warmup.source = str(Path(config.warmup.source).expanduser().resolve())
-    for env in (config.env, *config.eval.sets.values()):
-        file, _, name = (env.id or "").rpartition(":")
-        if file.endswith(".py"):
-            env.id = f"{Path(file).expanduser().resolve()}:{name}"
+    config.env.id = _absolute_env(config.env.id)
+    for chosen in config.eval.sets.values():
+        chosen.id = chosen.id and _absolute_env(chosen.id)
     return config
+
+
+def _absolute_env(env_id: str) -> str:
+    file, _, name = env_id.rpartition(":")
+    return f"{Path(file).expanduser().resolve()}:{name}" if file.endswith(".py") else env_id

@@ -64,7 +64,7 @@ class Renderer:
         return kept.then(rest, self.codec.encode(rest, start=not position))
 
     def with_reply(self, prompt: Transcript, text: str, ids: Sequence[int]) -> Transcript:
-        """The end token is a piece of its own, as a template may close an earlier turn otherwise."""
+        """The end token is a piece of its own: a template may close earlier turns with another."""
         if ids and ids[-1] in self.end_ids:
             closed = prompt.then(self.codec.escape(text), ids[:-1])
             return closed.then(self.codec.decode(ids[-1:]), ids[-1:])

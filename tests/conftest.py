@@ -1,0 +1,18 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def vectors():
+    """Worked examples of the rules, by name."""
+    if "AGENTGYM_SHARED" not in os.environ:
+        pytest.skip("AGENTGYM_SHARED does not name the folder that holds vectors.json")
+    cases = json.loads((Path(os.environ["AGENTGYM_SHARED"]) / "vectors.json").read_text())["cases"]
+    return {case["name"]: case for case in cases}

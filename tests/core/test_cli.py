@@ -1,0 +1,86 @@
+import json
+import os
+import sys
+
+import pytest
+
+import agentgym
+from agentgym import extras
+from support import GAME, ROOT, cli
+
+
+def imported_by(*arguments):
+    done = cli(*arguments, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "agentgym.registry" in modules
+    return done, modules
+
+
+def test_list_loads_no_torch():
+    done, modules = imported_by("list", "--json")
+    assert not modules & {"torch", "transformers", "textarena"}
+    listing = json.loads(done.stdout)
+    families = {entry["id"]: entry["family"] for entry in listing["environments"]}
+    assert (families[GAME], families["textarena/TicTacToe-v0"]) == ("games", "textarena")
+    assert {"quickstart", "grpo"} <= set(listing["recipes"])
+
+
+def test_a_misspelt_key_is_refused_before_torch_loads(tmp_path):
+    done, modules = imported_by(
+        "train", "quickstart", "algorithm.grops=3", "--out", tmp_path / "run"
+    )
+    assert (done.returncode, "torch" in modules, (tmp_path / "run").exists()) == (1, False, False)
+    assert "Did you mean 'algorithm.groups'" in done.stderr
+
+
+def test_play():
+    done = cli("play", GAME, "--task", 2, "--set", "high=9", input="5\nwhat\n3\n")
+    assert all(text in done.stdout for text in ("8, 9", "Lower.", "not a number", "Success."))
+    assert "Left before the end" in cli("play", GAME, input="").stdout
+
+
+def test_check_exits_with_1_on_a_fault(tmp_path):
+    example = ROOT / "examples" / "count_down.py"
+    assert json.loads(cli("check", f"{example}:CountDown", "--json").stdout)["passed"]
+    (tmp_path / "mine.py").write_text(example.read_text().replace("if valid else 0", ""))
+    done = cli("check", "mine.py:CountDown", cwd=tmp_path)
+    assert (done.returncode, "mine.py, line" in done.stdout) == (1, True)
+
+
+def test_eval(tmp_path):
+    saved = tmp_path / "episodes.jsonl"
+    done = cli("eval", GAME, "--model", "expert", "--episodes", 14, "--json", "--save", saved)
+    result = json.loads(done.stdout)
+    assert (result["episodes"], result["errors"], result["success_rate"]) == (14, 0, 1)
+    assert 0.7 < result["ci95"][0] < result["ci95"][1] == 1
+    assert [episode.task for episode in agentgym.read_episodes(saved)] == list(range(7)) * 2
+
+
+def test_doctor():
+    done = cli("doctor")
+    assert (done.returncode, "torch 2" in done.stdout, "device" in done.stdout) == (0, True, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "quikstart"], "Did you mean 'quickstart'"),
+        (["train", "grpo", "seed"], "key=value"),
+        (["train", "grpo", "--set", "hihg=9"], "Did you mean 'high'"),
+        (["eval", GAME, "--model", "./gone"], "no model or run folder"),
+        (["eval", GAME, "--model", "random", "--save", "/dev/null/x"], "/dev/null"),
+        (["play", "nothing"], "Unknown environment"),
+    ],
+)
+def test_bad_input_gets_one_message(arguments, message, tmp_path):
+    done = cli(*arguments, cwd=tmp_path)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert message in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_extra_gives_its_install_command(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "peft", None)
+    assert extras.missing("train") == ["peft"]
+    with pytest.raises(agentgym.AgentGymError, match=r"peft.*pip install .*file://.*\[train\]"):
+        agentgym.train("quickstart", out=tmp_path)

@@ -1,0 +1,56 @@
+"""Small environments and helpers that several test files use."""
+
+import asyncio
+import subprocess
+import sys
+from pathlib import Path
+
+from agentgym import Env, Observation, Reply, Step
+from agentgym.runner import Limits, Rollout, run_episodes
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+GAME = "games/guess-number-v0"
+AGENTGYM = [sys.executable, "-m", "agentgym"]
+
+
+def cli(*arguments, **options):
+    command = [*AGENTGYM, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+
+
+def play(env, policy, count=1, options=None, deterministic=False, **limits):
+    rollouts = [Rollout(env, seed, seed, options=options or {}) for seed in range(count)]
+    limits = Limits(retry_seconds=0, **limits)
+    return asyncio.run(run_episodes(rollouts, policy, limits, deterministic=deterministic))
+
+
+class Says:
+    """A policy that always says the same."""
+
+    def __init__(self, text):
+        self.text = text
+
+    async def act(self, request):
+        return Reply(self.text)
+
+
+class Script(Env):
+    """Says its lines in turn, and pays 1 for a reply of even length."""
+
+    def __init__(self, lines=("Start.", "Go on.", "Again."), choices=None, stop=(), role="user"):
+        self.lines, self.choices, self.stop, self.role = lines, choices, stop, role
+
+    async def reset(self, seed, task=None):
+        self.turn = 0
+        return Observation(self.lines[0], choices=self.choices)
+
+    async def step(self, action):
+        self.turn += 1
+        done, even = self.turn == len(self.lines), len(action) % 2 == 0
+        text = "The end." if done else self.lines[self.turn]
+        observation = Observation(text, choices=self.choices, role=self.role)
+        return Step(observation, float(even), terminated=done, info={"success": even})
+
+
+SCRIPT = "support:Script"

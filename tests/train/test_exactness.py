@@ -1,0 +1,154 @@
+"""The tree against the plain model, run once for each turn."""
+
+import random
+
+import pytest
+import torch
+
+from agentgym_train.batch import Batch
+from agentgym_train.config import ModelSettings
+from agentgym_train.model.loading import load_pretrained
+from agentgym_train.model.row_forward import RowForward
+from agentgym_train.model.tree_forward import TreeForward
+from models import (
+    REAL_MODEL,
+    gradient,
+    make_learner,
+    plain_distributions,
+    relative_error,
+    small_network,
+    token_episode,
+)
+
+TREE_MODELS = ["llama", "qwen2", "qwen3", "mistral", "gemma2", "gemma3_text", "gpt2"]
+WEIGHTS = {
+    "lora": {},
+    "full": {"lora_rank": 0},
+    "top lora": {"top_layers": 2},
+    "top full in small packs": {"lora_rank": 0, "top_layers": 1, "tokens_per_pass": 24},
+}
+
+
+def random_episodes(seed, count=8, prompt_length=9):
+    """They share prompts and turns, branch in mid-turn, and sometimes rewrite their history."""
+    generator = random.Random(seed)
+
+    def tokens(most):
+        return generator.choices(range(3, 6), k=generator.randint(1, most))
+
+    prompts = [generator.choices(range(50), k=prompt_length) for _ in range(2)]
+    episodes = []
+    for _ in range(count):
+        turns, length = [], 0
+        for index in range(generator.randint(1, 4)):
+            reused = generator.choice([length, length, length // 2])
+            context, sampled = tokens(4) if index else generator.choice(prompts), tokens(3)
+            allowed = [generator.choice([[token], [3, 4, 5], [9, token]]) for token in sampled]
+            turns.append(
+                {
+                    "reused": reused,
+                    "context": context,
+                    "sampled": sampled,
+                    "allowed": generator.choice([None, allowed]),
+                    "temperature": generator.choice([1.0, 0.7]),
+                }
+            )
+            length = reused + len(context) + len(sampled)
+        episodes.append(token_episode(turns))
+    return episodes
+
+
+def gradient_error(learner, plain, episodes):
+    batch = Batch()
+    for episode in episodes:
+        batch.add_episode(episode)
+    # Each token has a weight of its own, so that a mix-up between episodes on one node shows.
+    weights = torch.randn(len(batch.targets), generator=torch.Generator().manual_seed(0))
+    weights = weights.to(plain.device)
+    report = learner.accumulate(
+        batch, lambda s: (weights[s.index] * (s.logp + 0.3 * s.entropy)).sum()
+    )
+    expected, remaining = [], iter(weights)
+    for episode in episodes:
+        terms = list(plain_distributions(plain, episode))
+        if terms:
+            sum(next(remaining) * (logp + 0.3 * entropy) for logp, entropy, _ in terms).backward()
+        expected += [logp.item() for logp, _, _ in terms]
+    assert report.logp.tolist() == pytest.approx(expected, abs=1e-3)
+    return relative_error(gradient(learner.model.network), gradient(plain))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("weights", WEIGHTS)
+@pytest.mark.parametrize("kind", TREE_MODELS)
+def test_tree_and_rows_give_the_same_gradient(kind, weights, seed):
+    learner, plain = make_learner(small_network(kind), **WEIGHTS[weights])
+    assert isinstance(learner.forward, TreeForward)
+    assert gradient_error(learner, plain, random_episodes(seed)) < 1e-4
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma3_text"])
+def test_long_branches_that_span_many_blocks(kind):
+    learner, plain = make_learner(small_network(kind), top_layers=2, tokens_per_pass=700)
+    assert gradient_error(learner, plain, random_episodes(0, prompt_length=600)) < 1e-4
+
+
+def test_the_real_model():
+    learner, plain = make_learner(load_pretrained(ModelSettings(name=REAL_MODEL, device="cpu"))[0])
+    assert isinstance(learner.forward, TreeForward)
+    assert gradient_error(learner, plain, random_episodes(0, count=5)) < 1e-4
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("weights", WEIGHTS)
+def test_on_cuda(weights):
+    learner, plain = make_learner(small_network("gemma3_text").cuda(), **WEIGHTS[weights])
+    assert isinstance(learner.forward, TreeForward)
+    assert gradient_error(learner, plain, random_episodes(0)) < 1e-4
+
+
+@pytest.mark.parametrize("kind", ["mamba", "lfm2", "bloom"])
+def test_a_model_that_cannot_take_a_tree_is_detected_and_trained_by_rows(kind, caplog):
+    learner, plain = make_learner(small_network(kind), lora_rank=0)
+    assert isinstance(learner.forward, RowForward)
+    assert "row by row" in caplog.text
+    assert gradient_error(learner, plain, random_episodes(0)) < 1e-4
+
+
+def test_a_cache_too_small_for_the_batch_changes_nothing():
+    learner, plain = make_learner(small_network(), top_layers=1, cache_mb=0.001, tokens_per_pass=20)
+    assert gradient_error(learner, plain, random_episodes(1, count=20)) < 1e-4
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
+def test_bfloat16_computes_about_the_same_and_keeps_trainable_weights_in_float32(weights):
+    batch = Batch()
+    for episode in random_episodes(0):
+        batch.add_episode(episode)
+    gradients = []
+    for dtype in (torch.float32, torch.bfloat16):
+        learner, _ = make_learner(small_network().to(dtype), **WEIGHTS[weights])
+        assert isinstance(learner.forward, TreeForward)
+        learner.accumulate(batch, lambda scores: scores.logp.sum())
+        gradients.append(gradient(learner.model.network))
+    assert gradients[1].dtype == torch.float32
+    assert relative_error(*gradients) < 0.1
+
+
+def test_world_tokens_get_exactly_zero_loss():
+    learner, _ = make_learner(small_network(), lora_rank=0)
+    turns = [
+        {"context": [10, 11, 12], "sampled": [20, 21]},
+        {"reused": 5, "context": [13, 14], "sampled": [22, 2], "allowed": [[22, 23], [2]]},
+    ]
+    batch = Batch()
+    batch.add_episode(token_episode(turns))
+    seen = []
+
+    def watch(module, inputs, output):
+        output.register_hook(seen.append)
+
+    learner.model.network.model.norm.register_forward_hook(watch)
+    learner.accumulate(batch, lambda scores: scores.logp.sum() + scores.entropy.sum())
+    # Only the positions that predict 20, 21 and 22 get a gradient from the head.
+    assert seen[0][0].abs().sum(-1).nonzero().flatten().tolist() == [2, 3, 6]

@@ -1,0 +1,211 @@
+import asyncio
+import math
+
+import pytest
+import torch
+
+from agentgym import AgentGymError
+from agentgym.policy import ExpertPolicy, RandomPolicy
+from agentgym.results import summarize
+from agentgym_train import losses
+from agentgym_train.algorithms.grpo import GRPO
+from agentgym_train.batch import Batch
+from agentgym_train.collect import GroupCollector, is_mixed
+from agentgym_train.config import GRPOSettings
+from agentgym_train.credit import group_advantages, overlong_penalty
+from agentgym_train.recipe import load_config
+from models import (
+    gradient,
+    make_learner,
+    make_sampler,
+    plain_distributions,
+    relative_error,
+    small_network,
+    token_episode,
+)
+from support import SCRIPT, play
+
+
+def tensor(values):
+    return torch.tensor(values, dtype=torch.float64)
+
+
+def close(case, expected):
+    return pytest.approx(expected, abs=case["tolerance"])
+
+
+def simple(reward, sampled=(5,), status="terminated"):
+    return token_episode([{"context": [3, 4], "sampled": list(sampled)}], reward, status)
+
+
+def test_vector_group_baselines(vectors):
+    case = vectors["group_baselines"]
+    for name, baseline in {
+        "grpo": "standardize",
+        "dr_grpo": "mean",
+        "rloo": "leave-one-out",
+    }.items():
+        advantages = group_advantages(tensor(case["inputs"]["rewards"]), baseline)
+        assert advantages.tolist() == close(case, case["expected"][name])
+
+
+def test_vector_edge_groups(vectors):
+    case = vectors["grpo_edge_groups"]
+    for group, expected in zip(
+        case["inputs"]["groups"], case["expected"]["advantages"], strict=True
+    ):
+        assert group_advantages(tensor(group), "standardize").tolist() == close(case, expected)
+
+
+def test_vector_clipped_loss(vectors):
+    case = vectors["clipped_loss"]
+    given = case["inputs"]
+    ratio = losses.ratio(tensor(given["logp"]), tensor(given["logp_old"]))
+    clips = given["eps_low"], given["eps_high"], given["dual_clip"]
+    loss = losses.clipped_loss(ratio, tensor(given["advantages"]), *clips)
+    assert loss.tolist() == close(case, case["expected"]["token_loss"])
+
+
+def test_vector_aggregation(vectors):
+    case = vectors["aggregation"]
+    mask = torch.tensor(case["inputs"]["mask"]).bool()
+    loss, rows = tensor(case["inputs"]["token_loss"])[mask], mask.nonzero()[:, 0]
+    for name, expected in case["expected"].items():
+        weights = losses.token_weights(
+            rows, name.replace("_", "-"), case["inputs"]["constant_length"]
+        )
+        assert float(weights.double() @ loss) == close(case, expected)
+
+
+def test_vector_kl(vectors):
+    case = vectors["kl"]
+    k3 = losses.k3_kl(tensor(case["inputs"]["logp"]), tensor(case["inputs"]["logp_ref"]))
+    assert k3.tolist() == close(case, case["expected"]["k3"])
+
+
+def test_vector_length_penalty(vectors):
+    case = vectors["dapo_length_penalty"]
+    given = case["inputs"]
+    rule = given["max_length"], given["buffer"], given["factor"]
+    penalties = [overlong_penalty(length, *rule) for length in given["lengths"]]
+    assert penalties == close(case, case["expected"]["penalty"])
+
+
+def test_vector_dynamic_sampling_filter(vectors):
+    case = vectors["group_filters"]
+    groups = [[simple(outcome) for outcome in group] for group in case["inputs"]["outcomes"]]
+    assert list(map(is_mixed, groups)) == case["expected"]["dapo_keep"]
+
+
+def test_an_error_is_left_out_of_the_baseline_and_the_score():
+    group = [simple(1), simple(1), simple(0), simple(0, status="error")]
+    rows = GRPO(GRPOSettings(baseline="mean"), None).credit(group)
+    assert [advantage for _, _, advantage in rows] == pytest.approx([1 / 3, 1 / 3, -2 / 3])
+    result = summarize(group)
+    assert (result.episodes, result.errors, result.success_rate) == (3, 1, pytest.approx(2 / 3))
+
+
+def test_the_length_penalty_shapes_credit_but_not_the_filter():
+    group = [simple(0, [5] * 2), simple(0, [5] * 4)]
+    settings = GRPOSettings(baseline="mean", overlong={"limit": 4, "buffer": 2})
+    assert [advantage for _, _, advantage in GRPO(settings, None).credit(group)] == [0.5, -0.5]
+    assert not is_mixed(group)
+
+
+@pytest.mark.parametrize("baseline", ["standardize", "mean", "leave-one-out"])
+@pytest.mark.parametrize(
+    "group",
+    [
+        [simple(0.7)] * 7,
+        [simple(1)],
+        [simple(1, []), simple(0, [])],
+        [token_episode([], status="truncated")] * 2,
+        [simple(0, status="error")],
+    ],
+)
+def test_nothing_to_learn_means_no_step(group, baseline):
+    learner, _ = make_learner(small_network())
+    grpo = GRPO(GRPOSettings(baseline=baseline), learner)
+    grpo.update([[simple(1, [6]), simple(0, [7])]], lr=0.1)  # Adam now has momentum.
+    before = learner.model.snapshot()
+    metrics = grpo.update([group], lr=0.1)
+    assert all(map(math.isfinite, metrics.values()))
+    assert learner.model.version == 1
+    assert all(torch.equal(before[name], p) for name, p in learner.model.trainable.items())
+
+
+@pytest.mark.parametrize("tokens_per_pass", [1, 1000])
+def test_the_token_mean_spans_micro_batches(tokens_per_pass):
+    learner, _ = make_learner(small_network(), tokens_per_pass=tokens_per_pass)
+    batch = Batch()
+    batch.add_episode(token_episode([{"context": [7], "sampled": [5]}]))
+    batch.add_episode(token_episode([{"context": [8], "sampled": [5, 6, 7]}]))
+    weights = losses.token_weights(torch.tensor([t.row for t in batch.targets]), "token-mean", 1)
+    values = torch.tensor([1.0, 3, 3, 3])
+    report = learner.accumulate(batch, lambda s: weights[s.index] @ (values[s.index] + 0 * s.logp))
+    assert report.loss == 2.5
+
+
+def test_the_whole_objective_matches_a_plain_implementation():
+    sampler, learner, plain = make_sampler(model={"top_layers": 2, "tokens_per_pass": 60})
+    episodes = play(SCRIPT, sampler, 6, {"choices": ["a", "bb", "b c", "dddd"]})
+    with torch.no_grad():
+        reference = [[term[0] for term in plain_distributions(plain, e)] for e in episodes]
+    grpo = GRPO(GRPOSettings(kl=0.5, entropy_bonus=0.1, clip_high=0.28), learner)
+    grpo.reference = learner.model.snapshot()
+    first = grpo.update([episodes], lr=0.003)
+    assert first["clip_fraction"] == 0
+    assert first["logprob_gap"] < 1e-4  # Before the first step, the ratio is 1.
+
+    plain.load_state_dict(learner.model.network.state_dict())
+    returns = torch.tensor([episode.total_reward() for episode in episodes])
+    advantages, terms = (returns - returns.mean()) / (returns.std() + 1e-6), []
+    for episode, advantage, frozen in zip(episodes, advantages, reference, strict=True):
+        for (logp, entropy, old), ref in zip(
+            plain_distributions(plain, episode), frozen, strict=True
+        ):
+            ratio = (logp - old).exp()
+            gain = min(advantage * ratio, advantage * ratio.clamp(0.8, 1.28))
+            gain = max(gain, 3 * advantage) if advantage < 0 else gain
+            terms.append(-gain + 0.5 * ((ref - logp).exp() - (ref - logp) - 1) - 0.1 * entropy)
+    torch.stack(terms).mean().backward()
+    learner.step = lambda batch, loss, lr: learner.accumulate(batch, loss)
+    second = grpo.update([episodes], lr=0.003)
+    assert second["clip_fraction"] > 0
+    assert second["kl"] > 0
+    assert relative_error(gradient(learner.model.network), gradient(plain)) < 1e-4
+
+
+def test_epochs_and_minibatches_each_take_a_step():
+    learner, _ = make_learner(small_network())
+    groups = [[simple(1, [6 + index]), simple(0, [5])] for index in range(4)]
+    GRPO(GRPOSettings(epochs=3, minibatches=2), learner).update(groups, lr=1e-3)
+    assert learner.model.version == 6
+
+
+def test_a_gradient_that_is_not_finite_leaves_the_weights_alone(caplog):
+    learner, _ = make_learner(small_network())
+    batch = Batch()
+    batch.add_episode(simple(1))
+    learner.step(batch, lambda scores: scores.logp.sum() * math.inf, lr=0.1)
+    assert all(p.isfinite().all() for p in learner.model.trainable.values())
+    assert "skipped" in caplog.text
+
+
+def test_groups_share_a_start_and_cover_the_tasks_evenly():
+    collector = GroupCollector(load_config("grpo", {}), RandomPolicy(), num_tasks=7)
+    groups = asyncio.run(collector.collect(14, 4))
+    assert all(len({(e.seed, e.task) for e in group}) == 1 for group in groups)
+    assert any(len({e.turns[0].action for e in group}) > 1 for group in groups)
+    tasks = [group[0].task for group in groups]
+    assert sorted(tasks[:7]) == sorted(tasks[7:]) == list(range(7))
+    assert tasks[:7] != tasks[7:]
+
+
+def test_dynamic_sampling_refills_the_batch_and_reports_all_that_it_played():
+    config = load_config("grpo", {})
+    collected = asyncio.run(GroupCollector(config, RandomPolicy(), 7).collect_mixed(6, 2, 10))
+    assert [is_mixed(group) for group in collected.groups] == [True] * 6
+    assert len(collected.played) > 12
+    with pytest.raises(AgentGymError, match=r"0 of 6 groups .* 10 rounds"):
+        asyncio.run(GroupCollector(config, ExpertPolicy(), 7).collect_mixed(6, 2, 10))

@@ -1,0 +1,263 @@
+import asyncio
+import errno
+import json
+import random
+import signal
+import subprocess
+import time
+
+import peft
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import agentgym
+from agentgym import AgentGymError
+from agentgym_train.run import trainer
+from agentgym_train.run.folder import RunFolder
+from agentgym_train.run.state import read_state
+from models import plain_distributions
+from support import AGENTGYM, GAME, SCRIPT, Script, cli
+
+KINDS = {
+    "top lora": {},
+    "full weights": {"model.lora_rank": 0, "model.top_layers": None},
+    "free text and a small cache": {
+        "env": SCRIPT,
+        "sampling.choices": False,
+        "model.cache_mb": 0.05,
+    },
+    "warm-up and dynamic sampling": {
+        "warmup.source": "expert",
+        "warmup.episodes": 6,
+        "warmup.batch_size": 3,
+        "algorithm.dynamic_sampling": True,
+        "algorithm.epochs": 2,
+    },
+}
+
+
+def metrics(run, kind="train"):
+    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [
+        {key: value for key, value in row.items() if not key.endswith("seconds")}
+        for row in rows
+        if row["kind"] == kind
+    ]
+
+
+def assert_same_run(first, second):
+    for file in [
+        *(first / "model").glob("*model.safetensors"),
+        first / "model/optimizer.safetensors",
+    ]:
+        ours, theirs = load_file(file), load_file(second / "model" / file.name)
+        assert ours
+        assert all(torch.equal(ours[name], theirs[name]) for name in ours)
+    assert metrics(first) == metrics(second)
+    assert metrics(first, "warmup") == metrics(second, "warmup")
+
+
+def arguments(overrides):
+    return [f"{key}={json.dumps(value)}" for key, value in overrides.items()]
+
+
+@pytest.fixture(scope="module")
+def finished(quick, tmp_path_factory):
+    run = tmp_path_factory.mktemp("finished")
+    sets = {"easy": {"options": {"high": 2}, "episodes": 8}, "same": {}}
+    overrides = {**quick, "eval.every": 2, "eval.sets": sets, "log.tensorboard": True}
+    return run, agentgym.train("grpo", overrides, out=run)
+
+
+def test_a_run_writes_what_it_promises(finished):
+    run, summary = finished
+    assert json.loads((run / "summary.json").read_text()) == summary
+    assert (summary["before"]["episodes"], summary["sets"]["same"]["after"]["episodes"]) == (8, 14)
+    assert (run / "curve.png").read_bytes().startswith(b"\x89PNG")
+    rows = metrics(run)
+    assert [row["lr"] for row in rows] == pytest.approx([0.002, 0.004, 0.006, 0.008])
+    wanted = {"entropy", "kl", "grad_norm", "clip_fraction", "invalid_rate", "tool_calls", "errors"}
+    assert all(wanted <= set(row) for row in rows)
+    assert rows[0]["kl"] == pytest.approx(0, abs=1e-6)
+    assert rows[-1]["kl"] > 1e-4
+    assert [(row["update"], row["set"]) for row in metrics(run, "eval")] == [
+        (update, name) for update in (0, 2, 4) for name in ("easy", "same")
+    ]
+    episodes = list(agentgym.read_episodes(run / "episodes/update-000003-train.jsonl.gz"))
+    assert len(episodes) == 12
+    assert {turn.policy_version for episode in episodes for turn in episode.turns} == {2}
+
+
+def test_tensorboard_gets_the_metrics(finished):
+    events = EventAccumulator(str(finished[0] / "tensorboard")).Reload()
+    logged = [event.value for event in events.Scalars("train/entropy")]
+    assert logged == pytest.approx([row["entropy"] for row in metrics(finished[0])])
+
+
+def test_wandb_gets_the_metrics(quick, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    agentgym.train("grpo", {**quick, "updates": 1, "log.wandb": "tests"}, out=tmp_path)
+    (log,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert b"train/entropy" in log.read_bytes()
+
+
+def test_the_best_checkpoint_is_kept_beside_the_last(finished):
+    run, summary = finished
+    scores = [(row["success_rate"], -row["update"]) for row in metrics(run, "eval")[::2]]
+    assert (summary["best"]["success_rate"], -summary["best"]["update"]) == max(scores)
+    assert read_state(run / "best").update == summary["best"]["update"]
+    kept = {path.resolve() for path in (run / "checkpoints").iterdir()}
+    assert kept == {(run / "best").resolve(), (run / "model").resolve()}
+
+
+def test_evaluating_a_run_repeats_its_score(finished):
+    run, summary = finished
+    result = agentgym.evaluate(GAME, run, episodes=14)
+    assert result.model_dump(mode="json") == summary["sets"]["same"]["after"]
+
+
+@pytest.mark.parametrize("kind", ["top lora", "full weights"])
+def test_the_result_loads_with_plain_transformers_and_peft(quick, kind, tmp_path):
+    overrides = {**quick, **KINDS[kind]}
+    agentgym.train("grpo", overrides, updates=2, out=tmp_path)
+    loaders = [transformers.AutoModelForCausalLM]
+    loaders += [peft.AutoPeftModelForCausalLM] if kind == "top lora" else []
+    networks = [loader.from_pretrained(tmp_path / "model") for loader in loaders]
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "model").chat_template
+    episode = next(agentgym.read_episodes(tmp_path / "episodes/update-000002-eval-eval.jsonl.gz"))
+    assert episode.turns[0].policy_version == 2
+    for network in networks:
+        for logp, _, recorded in plain_distributions(network, episode):
+            assert logp.item() == pytest.approx(recorded, abs=1e-4)
+
+
+def test_a_run_can_start_from_another(finished, quick, tmp_path):
+    summary = agentgym.train("grpo", {**quick, "model": finished[0], "updates": 1}, out=tmp_path)
+    assert summary["before"] == finished[1]["sets"]["same"]["after"]
+    assert (
+        agentgym.evaluate(GAME, tmp_path, episodes=14).success_rate
+        == summary["after"]["success_rate"]
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_resumed_run_has_the_same_bits_as_an_unbroken_one(quick, kind, tmp_path):
+    overrides = {**quick, **KINDS[kind]}
+    agentgym.train("grpo", overrides, out=tmp_path / "whole")
+    agentgym.train("grpo", overrides, updates=2, out=tmp_path / "parts")
+    agentgym.train(updates=4, out=tmp_path / "parts", resume=True)
+    assert_same_run(tmp_path / "whole", tmp_path / "parts")
+
+
+def test_deterministic_mode_does_not_depend_on_how_long_environments_take(quick, tmp_path):
+    class Jittery(Script):
+        async def step(self, action):
+            await asyncio.sleep(random.SystemRandom().random() * 0.02)
+            return await super().step(action)
+
+    agentgym.register("test/jittery-v0", Jittery)
+    overrides = {**quick, "env": "test/jittery-v0", "updates": 2, "limits.concurrency": 5}
+    for name in ("first", "second"):
+        agentgym.train("grpo", overrides, out=tmp_path / name)
+    assert_same_run(tmp_path / "first", tmp_path / "second")
+
+
+@pytest.mark.parametrize("failing_write", [1, 3, 6, 10])
+def test_a_full_disk_costs_no_checkpoint(quick, failing_write, tmp_path, monkeypatch):
+    overrides = {
+        **quick,
+        **KINDS["warm-up and dynamic sampling"],
+        "log.checkpoint_every": 1,
+        "updates": 2,
+    }
+    agentgym.train("grpo", overrides, out=tmp_path / "whole")
+    save_file, writes = trainer.save_file, []
+
+    def fill_up(tensors, path):
+        writes.append(path)
+        if len(writes) == failing_write:
+            path.write_bytes(b"half a file")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save_file(tensors, path)
+
+    monkeypatch.setattr(trainer, "save_file", fill_up)
+    with pytest.raises(AgentGymError, match="No space left"):
+        agentgym.train("grpo", overrides, out=tmp_path / "broken")
+    agentgym.train("grpo", out=tmp_path / "broken", resume=True)
+    assert_same_run(tmp_path / "whole", tmp_path / "broken")
+
+
+def test_kill_during_a_checkpoint_then_ctrl_c_then_resume(quick, tmp_path):
+    overrides = {**quick, "updates": 25, "log.checkpoint_every": 3}
+    agentgym.train("grpo", overrides, out=tmp_path / "whole")
+    run = tmp_path / "broken"
+    command = [*AGENTGYM, "train", "grpo", *arguments(overrides), "--out", run, "--resume"]
+
+    def signal_when(ready, number):
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            while not ready():
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.001)
+            process.send_signal(number)
+            return process.communicate(timeout=120)[1], process.returncode
+
+    partial = run / "checkpoints/.partial-update-000006"
+    signal_when(lambda: (partial / "adapter_model.safetensors").exists(), signal.SIGKILL)
+    assert partial.exists()
+    assert RunFolder(run).last_checkpoint().name == "update-000003"
+
+    said, code = signal_when((run / "episodes/update-000010-train.jsonl.gz").exists, signal.SIGINT)
+    assert (code, "Traceback" in said, "--resume" in said) == (130, False, True)
+    assert read_state(run / "model").update == len(metrics(run)) >= 10
+
+    agentgym.train(out=run, resume=True)
+    assert_same_run(tmp_path / "whole", run)
+    assert not list(run.rglob(".partial-*"))
+
+
+def test_too_many_errors_stop_the_run_with_the_cause_and_keep_its_progress(quick, tmp_path):
+    class Dying(Script):
+        resets = 0
+
+        async def reset(self, seed, task=None):
+            Dying.resets += 1
+            if Dying.resets > 14 + 2 * 12:
+                raise ConnectionError("the container died")
+            return await super().reset(seed)
+
+    agentgym.register("test/dying-v0", Dying)
+    with pytest.raises(AgentGymError, match=r"12 of 12 episodes failed.*the container died"):
+        agentgym.train("grpo", {**quick, "env": "test/dying-v0"}, out=tmp_path)
+    assert read_state(tmp_path / "model").update == 2
+
+
+def test_a_run_is_never_overwritten_or_resumed_as_something_else(finished, tmp_path):
+    run, _ = finished
+    before = (run / "metrics.jsonl").read_bytes()
+    (tmp_path / "thesis.tex").write_text("mine")
+    for message, call in {
+        "Add --resume": lambda: agentgym.train("grpo", out=run),
+        "cannot change seed": lambda: agentgym.train(out=run, resume=True, seed=5),
+        "not of 'quickstart'": lambda: agentgym.train("quickstart", out=run, resume=True),
+        "not empty": lambda: agentgym.train("grpo", out=tmp_path),
+        "no run to resume": lambda: agentgym.train(out=tmp_path / "new", resume=True),
+    }.items():
+        with pytest.raises(AgentGymError, match=message):
+            call()
+    with RunFolder(run).locked(), pytest.raises(AgentGymError, match="Another process"):
+        agentgym.train(out=run, resume=True)
+    assert (run / "metrics.jsonl").read_bytes() == before
+
+
+def test_the_quickstart_learns_on_the_real_model(tmp_path):
+    done = cli("train", "quickstart", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["before"]["success_rate"] < 3 / 7
+    assert summary["after"]["success_rate"] >= 0.9
+    assert max(row["logprob_gap"] for row in metrics(tmp_path)) < 1e-3
+    assert not any(row["warnings"] for row in metrics(tmp_path))

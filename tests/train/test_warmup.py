@@ -1,0 +1,89 @@
+import asyncio
+import json
+
+import pytest
+
+import agentgym
+from agentgym import AgentGymError
+from agentgym.episode_files import write_episodes
+from agentgym.policy import RandomPolicy
+from agentgym_train import demonstrations
+from agentgym_train.recipe import load_config
+from models import make_sampler
+from support import FIXTURES, GAME, SCRIPT, play
+
+CALL = '<tool_call>\n{"name": "add", "arguments": {"a": 2, "b": 5}}\n</tool_call>'
+
+
+def learn_from(path, **sampling):
+    """The text that carries loss in each demonstration, and the whole text of the last."""
+    renderer = make_sampler(**sampling)[0].renderer
+    examples = asyncio.run(demonstrations.gather(load_config("grpo", {"warmup": path}), 7))
+    tokenized = demonstrations.tokenize(examples, renderer)
+    trained = [[renderer.codec.decode(ids[-n:]) for ids, n in turns] for turns in tokenized]
+    return trained, renderer.codec.decode(tokenized[-1][-1][0])
+
+
+@pytest.mark.parametrize("name", ["chat.jsonl", "sharegpt.json"])
+def test_only_replies_carry_loss(name):
+    trained, whole = learn_from(FIXTURES / name)
+    assert trained == [["Olá.<|im_end|>"], [f"{CALL}<|im_end|>", "It is 7.<|im_end|>"]]
+    assert all(text in whole for text in ("Be brief.", "Tools: ", "The sum is 7"))
+
+
+def test_inline_tool_calls_are_followed_by_their_result_not_by_an_end_token():
+    trained, whole = learn_from(FIXTURES / "chat.jsonl", rendering="inline")
+    assert trained[1] == [CALL, "It is 7.<|im_end|>"]
+    assert f"{CALL}\n\nThe sum is 7\n\nIt is 7." in whole
+
+
+def test_a_reply_of_weight_zero_is_context(tmp_path):
+    roles = [("user", "a", 1), ("assistant", "bad", 0), ("user", "b", 1), ("assistant", "good", 1)]
+    messages = [{"role": role, "content": text, "weight": weight} for role, text, weight in roles]
+    (tmp_path / "a.jsonl").write_text(json.dumps({"messages": messages}))
+    trained, whole = learn_from(tmp_path / "a.jsonl")
+    assert (trained, "bad" in whole) == ([["good<|im_end|>"]], True)
+
+
+def test_stored_episodes_give_their_successes(tmp_path):
+    episodes = play(GAME, RandomPolicy(), 20)
+    write_episodes(tmp_path / "a.jsonl.gz", episodes)
+    wins = [[f"{turn.action}<|im_end|>" for turn in e.turns] for e in episodes if e.success]
+    assert 0 < len(wins) < 20
+    assert learn_from(tmp_path)[0] == wins
+
+
+def test_stored_ids_are_used_as_they_were_sampled():
+    sampler = make_sampler()[0]
+    episodes = play(SCRIPT, sampler, 2)
+    assert demonstrations.tokenize(episodes, sampler.renderer) == [
+        [(path, len(tokens.sampled)) for _, tokens, path in e.token_paths()] for e in episodes
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"text": "hi"}', "line 2: expected an episode.*keys: text"),
+        ('{"messages": [{"role": "narrator", "content": "x"}]}', "line 2, message 1: the role"),
+        ('{"messages": [{"role": "user"}]}', "line 2, message 1: it has no 'content'"),
+        ('{"messages": ["hi"]}', "line 2, message 1: expected an object"),
+        ('{"messages": [{"role": "user", "content": [{"type": "image"}]}]}', "only text"),
+        ('{"messages": [{"role": "user", "content": "x"}]}', "nothing to learn from"),
+    ],
+)
+def test_a_bad_record_is_named_before_any_model_loads(line, message, tmp_path):
+    (tmp_path / "a.jsonl").write_text(f"\n{line}\n")
+    with pytest.raises(AgentGymError, match=message):
+        agentgym.train("grpo", model="no/model", warmup=tmp_path / "a.jsonl", out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_warm_up_from_the_expert_teaches_free_text_and_is_scored_apart(quick, tmp_path):
+    warmup = {"source": "expert", "episodes": 7, "batch_size": 7, "epochs": 80, "lr": 0.01}
+    overrides = {**quick, "model.lora_rank": 0, "model.top_layers": None, "sampling.choices": False}
+    overrides["log.checkpoint_every"] = 100
+    summary = agentgym.train("grpo", overrides, warmup=warmup, updates=0, out=tmp_path)
+    assert summary["untrained"]["success_rate"] < 0.1
+    assert summary["before"]["success_rate"] > 0.9
+    assert not summary["before"]["restricted"]
