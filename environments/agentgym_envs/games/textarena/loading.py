@@ -14,6 +14,7 @@ from unittest import mock
 
 from agentgym import AgentGymError, extras
 from agentgym.errors import describe, suggest
+from agentgym.seeding import PrivateRandom
 from agentgym_envs.games.textarena.catalog import GAMES, Game
 from agentgym_envs.games.textarena.table import Raw
 
@@ -33,10 +34,11 @@ class Preset:
 
     def __init__(self, game: Game, variant: object, options: Mapping[str, Any]) -> None:
         extras.require("textarena")
-        _require_nltk_data(game)
-        spec = _find_spec(game, variant)
         self.game = game
-        self._class = _import_class(game.name, spec.entry_point)
+        with PrivateRandom(0).active():  # Importing TextArena draws from `random`.
+            _require_nltk_data(game)
+            spec = _find_spec(game, variant)
+            self._class = _import_class(game.name, spec.entry_point)
         parameters = inspect.signature(self._class).parameters
         usual = {name: parameter.default for name, parameter in parameters.items()}
         _check_options(game, options, {**usual, **spec.kwargs})

@@ -4,6 +4,7 @@ Replacement methods are partials of module-level functions, so that they follow 
 """
 
 import itertools
+import math
 import random
 import re
 from collections.abc import Callable
@@ -24,7 +25,7 @@ WHEN_STUCK: Table[Callable[[Raw], None]] = Table()
 
 
 def partial_credit(raw: Raw) -> float:
-    for method in ("_get_percentage_completion", "_progress"):
+    for method in ("_get_percentage_completion", "_progress", "_calculate_progress"):
         if hasattr(raw, method):
             return float(getattr(raw, method)())
     return 0.0
@@ -53,6 +54,12 @@ def _leave_stalemate_to_the_match(raw: Raw) -> None:
 def _enforce_max_turns(raw: Raw) -> None:
     if raw.state.check_turn_limit():
         raw.state.set_draw("The turn limit has been reached.")
+
+
+@AFTER_RESET.of("DontSayIt")
+def _allow_no_turn_limit(raw: Raw) -> None:
+    """The unlimited variant compares the turn with None."""
+    raw.state.max_turns = raw.state.max_turns or math.inf
 
 
 @BEFORE_RESET.of("FifteenPuzzle")
@@ -120,6 +127,19 @@ def _win(state: Any, player_ids: int, reason: str) -> None:
 def _sort_roles(raw: Raw) -> None:
     """They come in the file system's order, which differs between machines."""
     raw.available_roles = dict(sorted(raw.available_roles.items()))
+
+
+@BEFORE_RESET.of("WordLadder")
+def _give_up_on_impossible_distances(raw: Raw) -> None:
+    raw._find_valid_pairs = partial(_pairs_or_give_up, raw, [])
+
+
+def _pairs_or_give_up(raw: Raw, attempts: list[bool], *args: Any) -> Any:
+    """The game tries nine word lengths, and then tries them again for ever."""
+    if len(attempts) == 9:
+        raise ValueError("no two words are that far apart")
+    attempts.append(True)
+    return type(raw)._find_valid_pairs(raw, *args)
 
 
 @WHEN_STUCK.of("QuantumTicTacToe", "Tak", "UltimateTicTacToe")

@@ -79,9 +79,9 @@ def _chase_the_lights(turn: Turn) -> str:
 @EXPERTS.of("Set")
 def _spot_a_set(turn: Turn) -> str:
     for triple in itertools.combinations(enumerate(turn.table["board"], start=1), 3):
-        numbers, cards = zip(*triple, strict=True)
-        if all(len(set(feature)) != 2 for feature in zip(*cards, strict=True)):
-            return str(list(numbers))
+        features = zip(*(card for _, card in triple), strict=True)
+        if all(len(set(feature)) != 2 for feature in features):
+            return str([number for number, _ in triple])
     return turn.first_legal()
 
 

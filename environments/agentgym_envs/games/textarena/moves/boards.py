@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterator
 
 from agentgym_envs.games.textarena.grids import (
     DIAGONAL,
@@ -48,7 +49,7 @@ def _pairs_of_cells(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("UltimateTicTacToe")
-def _cells_of_open_boards(raw: Raw, seat: int) -> Moves:
+def _cells_of_open_boards(raw: Raw, seat: int) -> Iterator[str]:
     forced = raw.state.game_state["next_micro_board"]
     for index in range(9) if forced is None else [forced]:
         # A board that is won is filled with the winner's mark.
@@ -58,7 +59,7 @@ def _cells_of_open_boards(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("Alquerque")
-def _steps_and_jumps(raw: Raw, seat: int) -> Moves:
+def _steps_and_jumps(raw: Raw, seat: int) -> Iterator[str]:
     board, own, enemy = _board(raw), "RB"[seat], "BR"[seat]
     for r, c, piece in cells(board):
         if piece == own:
@@ -79,7 +80,7 @@ def _new_targets(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("Breakthrough")
-def _pawn_moves(raw: Raw, seat: int) -> Moves:
+def _pawn_moves(raw: Raw, seat: int) -> Iterator[str]:
     board, ahead = _board(raw), (1, -1)[seat]
     for r, c, piece in cells(board):
         if piece == "WB"[seat]:
@@ -89,7 +90,7 @@ def _pawn_moves(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("Checkers")
-def _diagonal_moves(raw: Raw, seat: int) -> Moves:
+def _diagonal_moves(raw: Raw, seat: int) -> Iterator[str]:
     for r, c, piece in cells(_board(raw)):
         if piece.lower() == "rb"[seat]:
             for (dr, dc), far in itertools.product(DIAGONAL, (1, 2)):
@@ -121,7 +122,7 @@ def _knight_moves(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("LinesOfAction")
-def _line_moves(raw: Raw, seat: int) -> Moves:
+def _line_moves(raw: Raw, seat: int) -> Iterator[str]:
     board, own, enemy = _board(raw), "OX"[seat], "XO"[seat]
     for r, c, piece in cells(board):
         for dr, dc in STRAIGHT + DIAGONAL if piece == own else ():
@@ -159,7 +160,7 @@ def _moves_and_builds(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("Stratego")
-def _marches(raw: Raw, seat: int) -> Moves:
+def _marches(raw: Raw, seat: int) -> Iterator[str]:
     board = raw.board
     for r, c, piece in cells(board):
         if isinstance(piece, dict) and piece["player"] == seat:
@@ -175,7 +176,7 @@ def _marches(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("Tak")
-def _placements_and_single_steps(raw: Raw, seat: int) -> Moves:
+def _placements_and_single_steps(raw: Raw, seat: int) -> Iterator[str]:
     supply = raw.players[seat]
     kinds = "FW" * bool(supply["stones"]) + "C" * bool(supply["capstones"])
     for r, c, stack in cells(raw.board):

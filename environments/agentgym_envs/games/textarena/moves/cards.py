@@ -1,6 +1,7 @@
 """Legal moves in games of cards and dice."""
 
 import itertools
+from collections.abc import Iterator
 
 from agentgym_envs.games.textarena.moves.listing import ListMoves, Moves, always, amounts, bracketed
 from agentgym_envs.games.textarena.table import Raw, Table
@@ -58,7 +59,7 @@ def _kuhn_bets(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("LiarsDice")
-def _higher_bids(raw: Raw, seat: int) -> Moves:
+def _higher_bids(raw: Raw, seat: int) -> Iterator[str]:
     bid = raw.state.game_state["current_bid"]
     if bid["quantity"]:
         yield "[Call]"
@@ -78,7 +79,7 @@ def _poker_bets(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("SpiteAndMalice")
-def _plays_and_discards(raw: Raw, seat: int) -> Moves:
+def _plays_and_discards(raw: Raw, seat: int) -> Iterator[str]:
     own = raw.players[seat]
     if raw.deck and len(own["hand"]) < 5:
         yield "[draw]"

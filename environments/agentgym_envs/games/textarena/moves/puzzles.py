@@ -2,6 +2,7 @@
 
 import itertools
 import string
+from collections.abc import Iterator
 
 from agentgym_envs.games.textarena.grids import DIRECTIONS, cells, inside, slides
 from agentgym_envs.games.textarena.moves.listing import ListMoves, Moves, always, bracketed
@@ -23,7 +24,7 @@ def _buttons(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("Countdown")
-def _operations(raw: Raw, seat: int) -> Moves:
+def _operations(raw: Raw, seat: int) -> Iterator[str]:
     for i, j in itertools.permutations(range(len(raw.numbers)), 2):
         for sign in "+-*/":
             if raw._execute_operation(i, j, sign) is not None:
@@ -37,7 +38,7 @@ def _letters_in_blanks(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("Cryptarithm")
-def _assignments(raw: Raw, seat: int) -> Moves:
+def _assignments(raw: Raw, seat: int) -> Iterator[str]:
     for letter in sorted(raw.letters):
         for digit in range(1 if letter in raw.first_letters else 0, 10):
             if raw.digit_used.get(digit, letter) == letter:
@@ -74,7 +75,7 @@ def _lights(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("LogicPuzzle")
-def _marks(raw: Raw, seat: int) -> Moves:
+def _marks(raw: Raw, seat: int) -> Iterator[str]:
     for grid in raw.game_board.values():
         for row, columns in grid.items():
             for column, mark in itertools.product(columns, "XO"):
@@ -100,7 +101,7 @@ def _covered_cells(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("PegJump")
-def _jumps(raw: Raw, seat: int) -> Moves:
+def _jumps(raw: Raw, seat: int) -> Iterator[str]:
     pegs = raw.state.game_state["board"]
     for start, over, end in raw.ALLOWED_MOVES:
         if pegs[start] and pegs[over] and not pegs[end]:
@@ -108,7 +109,7 @@ def _jumps(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("RushHour")
-def _drives(raw: Raw, seat: int) -> Moves:
+def _drives(raw: Raw, seat: int) -> Iterator[str]:
     cars = raw.state.game_state["vehicles"]
     for name, sign in itertools.product(cars, "+-"):
         if raw._can_move(cars, cars[name], sign == "+"):
@@ -144,7 +145,7 @@ def _cups(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("TowerOfHanoi")
-def _disk_moves(raw: Raw, seat: int) -> Moves:
+def _disk_moves(raw: Raw, seat: int) -> Iterator[str]:
     pegs = raw.state.game_state["towers"]
     for source, target in itertools.permutations("ABC", 2):
         if pegs[source] and (not pegs[target] or pegs[source][-1] < pegs[target][-1]):

@@ -139,7 +139,7 @@ def _single_bids(raw: Raw, seat: int) -> Moves:
 
 
 @MOVES.of("SimpleNegotiation")
-def _one_for_one_trades(raw: Raw, seat: int) -> Moves:
+def _one_for_one_trades(raw: Raw, seat: int) -> Iterator[str]:
     offer = raw.state.game_state["current_offer"]
     stock = raw.state.game_state["player_resources"][seat]
     if offer and offer["to_player"] == seat:
