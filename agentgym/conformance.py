@@ -13,6 +13,7 @@ from agentgym.errors import AgentGymError
 from agentgym.policy import RandomPolicy, Request
 from agentgym.registry import env_factory
 from agentgym.runner import Limits
+from agentgym.seeding import derive_seed
 from agentgym.session import Session
 from agentgym.user_code import locate
 
@@ -200,7 +201,7 @@ class _Checker:
             if expert:
                 action = await self._timed(session.expert())
             else:
-                action = await _random_action(observation.choices, seed * 10_000 + turn)
+                action = await _random_action(observation.choices, derive_seed("check", seed, turn))
             step = await self._timed(session.step(action))
             trace.actions.append(action)
             trace.steps.append(step)

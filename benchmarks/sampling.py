@@ -12,7 +12,6 @@ import time
 from typing import Any
 
 import torch
-from workloads import MODEL, load_groups
 
 from agentgym import Episode, Request
 from agentgym.episode import Message
@@ -23,6 +22,7 @@ from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.loading import load_pretrained
 from agentgym_train.sampler import Sampler
 from agentgym_train.text.renderer import Renderer
+from workloads import MODEL, load_groups
 
 SETTINGS = ModelSettings(name=MODEL, device="cpu", dtype="float32")
 

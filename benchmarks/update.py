@@ -18,7 +18,6 @@ from typing import Any
 
 import peft
 import torch
-from workloads import GROUP_SIZE, GROUPS, MODEL, WORKLOADS, load_groups
 
 from agentgym_train.algorithms.grpo import GRPO
 from agentgym_train.batch import Batch
@@ -27,6 +26,7 @@ from agentgym_train.learner import Learner
 from agentgym_train.model.forward import choose_forward
 from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.loading import load_pretrained
+from workloads import GROUP_SIZE, GROUPS, MODEL, WORKLOADS, load_groups
 
 RANK, LR = 16, 1e-6
 SETTINGS = ModelSettings(name=MODEL, device="cpu", dtype="float32", lora_rank=RANK)
@@ -143,10 +143,8 @@ def measure(side: str, workload: str, size: int, updates: int, scratch: str) -> 
         sys.exit(process.stderr)
     result = json.loads(process.stdout.splitlines()[-1])
     result.update(size=size, seconds=statistics.median(result["seconds"][1:]))
-    print(
-        f"{workload:<5} {side:<9} size {size:<5} {result['seconds']:7.2f} s {result['peak_mb']:6} MB",
-        flush=True,
-    )
+    figures = f"{result['seconds']:7.2f} s {result['peak_mb']:6} MB"
+    print(f"{workload:<5} {side:<9} size {size:<5} {figures}", flush=True)
     return result
 
 
@@ -187,8 +185,9 @@ def main() -> None:
     results = {name: compare(name, updates=4 if name == "game" else 2) for name in names}
     for name, result in results.items():
         print(
-            f"{name}: {result['ratio']:.2f} times TRL's speed, in 1/{result['memory_ratio']:.2f} of "
-            f"its memory, with {result['shared']:.0%} of tokens shared"
+            f"{name}: {result['ratio']:.2f} times TRL's speed, "
+            f"{1 / result['memory_ratio']:.2f} of its peak memory, "
+            f"with {result['shared']:.0%} of tokens shared"
         )
     if args.json:
         print(

@@ -23,10 +23,10 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GAME = "textarena/GuessTheNumber-v0"
 GROUPS, GROUP_SIZE, TURNS = 2, 8, 4
 FIXTURES = Path(__file__).parent / "fixtures"
-_WORDS = (
+_PROSE = (
     "the number could be higher or lower than my last guess so I should think about which half "
     "is left and then try the middle of that range because it rules out the most"
-).split()
+)
 
 
 def game_reply(generator: random.Random, guess: int) -> str:
@@ -34,7 +34,7 @@ def game_reply(generator: random.Random, guess: int) -> str:
 
 
 def long_reply(generator: random.Random, guess: int) -> str:
-    return " ".join(generator.choices(_WORDS, k=generator.randint(96, 128))) + f" [{guess}]"
+    return " ".join(generator.choices(_PROSE.split(), k=generator.randint(96, 128))) + f" [{guess}]"
 
 
 WORKLOADS = {"game": game_reply, "long": long_reply}
@@ -80,7 +80,7 @@ async def write_fixtures() -> None:
     for name, write in WORKLOADS.items():
         episodes = []
         for seed in range(GROUPS):
-            # The first episodes that last all four turns. One is a win, so that there is a gradient.
+            # The first that last all four turns. One is a win, so that there is a gradient.
             rollouts = [Rollout(GAME, seed, seed * 1000 + member) for member in range(200)]
             played = await run_episodes(rollouts, Guesser(renderer, write), Limits(max_turns=TURNS))
             full = [episode for episode in played if len(episode.turns) == TURNS]

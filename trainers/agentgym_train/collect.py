@@ -62,8 +62,8 @@ class GroupCollector:
         successes = sum(episode.success for episode in played)
         raise AgentGymError(
             f"Dynamic sampling found {len(kept)} of {groups} groups with mixed outcomes in "
-            f"{rounds} rounds ({successes} of {len(played)} episodes succeeded). The tasks are too easy or "
-            "too hard for it. Resume with algorithm.dynamic_sampling=false to go on."
+            f"{rounds} rounds ({successes} of {len(played)} episodes succeeded). The tasks are "
+            "too easy or too hard for it. Resume with algorithm.dynamic_sampling=false to go on."
         )
 
     def _task(self, group: int) -> int | None:
