@@ -82,6 +82,8 @@ class Env(ABC):
     """How many numbered tasks there are. None if the seed alone makes the task."""
     fork_kind: ForkKind = "none"
     """`native` calls `fork`. `replay` runs the seed and the actions again on a new instance."""
+    side_effects: bool = False
+    """Actions can write to something that outlives the episode, so none is ever played twice."""
 
     @abstractmethod
     async def reset(self, seed: int, task: int | None = None) -> Observation:

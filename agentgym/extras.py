@@ -9,6 +9,11 @@ from agentgym.errors import AgentGymError
 EXTRAS = {
     "train": ("torch", "transformers", "peft", "matplotlib"),
     "textarena": ("textarena",),
+    "code": ("math_verify", "reasoning_gym"),
+    "search": ("tantivy",),
+    "data": ("pyarrow", "datasets"),
+    "mcp": ("mcp",),
+    "docker": ("docker",),
     "tensorboard": ("tensorboard",),
     "wandb": ("wandb",),
 }

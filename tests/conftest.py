@@ -10,9 +10,15 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def vectors():
-    """Worked examples of the rules, by name."""
+def shared():
+    """The folder with `vectors.json`, and with public task files under `data`."""
     if "AGENTGYM_SHARED" not in os.environ:
-        pytest.skip("AGENTGYM_SHARED does not name the folder that holds vectors.json")
-    cases = json.loads((Path(os.environ["AGENTGYM_SHARED"]) / "vectors.json").read_text())["cases"]
+        pytest.skip("AGENTGYM_SHARED does not name the folder with vectors.json and data")
+    return Path(os.environ["AGENTGYM_SHARED"])
+
+
+@pytest.fixture(scope="session")
+def vectors(shared):
+    """Worked examples of the rules, by name."""
+    cases = json.loads((shared / "vectors.json").read_text())["cases"]
     return {case["name"]: case for case in cases}

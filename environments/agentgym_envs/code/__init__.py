@@ -1,0 +1,5 @@
+"""Tasks solved with a Python interpreter."""
+
+
+def register_all() -> None:
+    pass

@@ -1,0 +1,5 @@
+"""Questions answered by searching."""
+
+
+def register_all() -> None:
+    pass

@@ -1,0 +1,5 @@
+"""Tasks, tools and a reward."""
+
+
+def register_all() -> None:
+    pass
