@@ -8,7 +8,9 @@ from agentgym.evaluation import evaluate
 from agentgym.policy import Policy, Reply, Request
 from agentgym.registry import register
 from agentgym.results import Result
+from agentgym.tasks import Task, read_tasks
 from agentgym.to_gymnasium import make
+from agentgym.tools import Tool, ToolError, Toolset, tool
 from agentgym.training import train
 
 __all__ = [
@@ -22,9 +24,15 @@ __all__ = [
     "Request",
     "Result",
     "Step",
+    "Task",
+    "Tool",
+    "ToolError",
+    "Toolset",
     "evaluate",
     "make",
     "read_episodes",
+    "read_tasks",
     "register",
+    "tool",
     "train",
 ]

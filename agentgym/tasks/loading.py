@@ -1,0 +1,84 @@
+"""Tasks from whatever a user gives as `tasks`."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from agentgym.errors import AgentGymError
+from agentgym.tasks.columns import Task, to_task
+from agentgym.tasks.rows import read_rows
+
+MAX_TASKS = 5_000_000
+
+
+def read_tasks(
+    source: Any, columns: Mapping[str, str] | None = None, *, need_answers: bool = False
+) -> Sequence[Task]:
+    """The tasks of a file, of `hf:NAME:SPLIT`, of a list of those, or of a list of records.
+
+    `columns` maps `question`, `answer` or another field to the column that holds it. A file is
+    read once a process, and again if it changes.
+    """
+    columns = columns or {}
+    if not isinstance(columns, Mapping) or not all(isinstance(c, str) for c in columns.values()):
+        raise AgentGymError("Write columns as {question: NAME, answer: NAME}.")
+    if isinstance(source, str | os.PathLike):
+        source = [source]
+    if hasattr(source, "iloc"):  # A pandas table.
+        source = source.to_dict("records")
+    if isinstance(source, Mapping) or not hasattr(source, "__getitem__") or not len(source):
+        raise AgentGymError("tasks must name a file, or be a list of files or of records.")
+    if not isinstance(source[0], str | os.PathLike):
+        records = _Records(source, columns, need_answers)
+        records[0]  # Wrong columns are refused before any episode starts.
+        return records
+    if not all(isinstance(each, str | os.PathLike) for each in source):
+        raise AgentGymError("tasks must be all files or all records.")
+    files = tuple((os.fspath(each), _version(each)) for each in source)
+    return _load(files, tuple(columns.items()), need_answers)
+
+
+@functools.lru_cache(maxsize=32)
+def _load(
+    files: tuple[tuple[str, object], ...], columns: tuple[tuple[str, str], ...], need_answers: bool
+) -> tuple[Task, ...]:
+    tasks: list[Task] = []
+    for name, _ in files:
+        before = len(tasks)
+        for place, record in read_rows(name, header=[column for _, column in columns]):
+            tasks.append(to_task(place, record, dict(columns), need_answers))
+            if len(tasks) > MAX_TASKS:
+                raise AgentGymError(f"{place}: there are over {MAX_TASKS:,} tasks.")
+        if len(tasks) == before:
+            raise AgentGymError(f"{name} holds no tasks.")
+    return tuple(tasks)
+
+
+def _version(name: str | os.PathLike[str]) -> object:
+    try:
+        status = Path(name).expanduser().stat()
+    except (OSError, ValueError, RuntimeError):
+        return None
+    return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size
+
+
+class _Records(Sequence[Task]):
+    """Converts a record when it is asked for, as every episode builds its environment anew."""
+
+    def __init__(self, records: Any, columns: Mapping[str, str], need_answers: bool) -> None:
+        self._records, self._columns, self._need_answers = records, columns, need_answers
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        record = self._records[int(index)]
+        if isinstance(record, Task):
+            return record
+        if not isinstance(record, Mapping):
+            raise AgentGymError(f"tasks[{index}] must be a record, not {type(record).__name__}.")
+        return to_task(f"tasks[{index}]", record, self._columns, self._need_answers)

@@ -1,0 +1,81 @@
+"""The rule for a turn: what a reply does, and what the agent is told if it broke the format."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentgym import Tool
+from agentgym.errors import suggest
+from agentgym_envs.tools.prompts import JSON_CALL, signature, usage
+from agentgym_envs.tools.replies import Block, ParsedReply, parse_json_call, parse_reply
+from agentgym_envs.tools.toolbox import Toolbox
+
+ANSWER = "<answer>...</answer>"
+
+
+@dataclass(frozen=True)
+class Move:
+    """An answer, a call, or neither."""
+
+    answer: str | None = None
+    tool: Tool | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    complaint: str = ""
+    """What was wrong with the reply. It makes the turn invalid, even if the move is played."""
+
+
+def read_move(text: str, toolbox: Toolbox) -> Move:
+    result_tags = [each.result_tag for each in toolbox.by_name.values()]
+    reply = parse_reply(text.encode(errors="replace").decode(), toolbox.by_tag, result_tags)
+    forged = f"Only tools write <{reply.forged}>, so yours was ignored. " if reply.forged else ""
+    if not reply.blocks:
+        return Move(complaint=f"{forged}{_why_none(text, reply)}{_how(toolbox)}")
+    extra = "Write one call or answer a turn. " if len(reply.blocks) > 1 else ""
+    if reply.blocks[0].tag == "answer":
+        last = next(block for block in reversed(reply.blocks) if block.tag == "answer")
+        return Move(answer=last.text, complaint=(forged + extra).strip())
+    try:
+        tool, arguments = _resolve(reply.blocks[0], toolbox)
+    except ValueError as problem:
+        return Move(complaint=f"{forged}{extra}{problem}")
+    complaint = forged + (extra and f"{extra}Only the first was run.")
+    return Move(tool=tool, arguments=arguments, complaint=complaint.strip())
+
+
+def _resolve(block: Block, toolbox: Toolbox) -> tuple[Tool, Mapping[str, Any]]:
+    if block.tag == "tool_call":
+        try:
+            name, arguments = parse_json_call(block.text)
+        except ValueError as problem:
+            raise ValueError(f"The call was not run, as {problem}. Write {JSON_CALL}.") from None
+        tool = toolbox.by_name.get(name)
+    else:
+        name, tool = block.tag, toolbox.by_tag.get(block.tag)
+        arguments = {next(iter(tool.parameters["properties"])): block.text} if tool else {}
+        if tool is None and name in toolbox.by_name:
+            raise ValueError(f"Call {signature(toolbox.by_name[name])} with {JSON_CALL}.")
+        if tool and not block.text:
+            raise ValueError(f"The call was empty. Write {usage(tool)}.")
+    if tool is None:
+        names = ", ".join(toolbox.by_name) or "none"
+        hint = suggest(name[:60], toolbox.by_name) or f" The tools: {names:.300}."
+        raise ValueError(f"There is no tool '{name:.60}'.{hint} To finish, write {ANSWER}.")
+    try:
+        return tool, tool.parse(arguments)
+    except ValueError as problem:
+        raise ValueError(f"Bad arguments: {problem!s:.300}. Use {signature(tool):.400}.") from None
+
+
+def _why_none(text: str, reply: ParsedReply) -> str:
+    if reply.unclosed:
+        return f"<{reply.unclosed}> was never closed with </{reply.unclosed}>. "
+    if reply.in_thought:
+        return "Nothing inside <think> is run, so close it with </think> first. "
+    return "" if text.strip() else "Your reply was empty. "
+
+
+def _how(toolbox: Toolbox) -> str:
+    forms = [usage(each) for each in toolbox.by_tag.values()]
+    if len(toolbox.by_name) > len(forms):
+        forms.append(JSON_CALL)
+    return f"Write {' or '.join([*forms, ANSWER])}."

@@ -1,0 +1,169 @@
+"""Scoring a finished attempt, in named and weighted parts."""
+
+import functools
+import math
+import numbers
+import re
+import string
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from agentgym import AgentGymError, Task, Toolset
+from agentgym.errors import suggest
+from agentgym.threads import call
+from agentgym.user_code import load_object
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call that a tool really ran. Nothing that the policy writes gets into `result`."""
+
+    tool: str
+    arguments: Mapping[str, Any]
+    result: str
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What a reward function is given. It returns a number or a bool, and may be async."""
+
+    task: Task
+    answer: str
+    """Empty if the turns ran out first."""
+    calls: Sequence[Call] = ()
+    replies: Sequence[str] = ()
+    """All that the policy wrote."""
+    invalid_turns: int = 0
+    toolsets: Sequence[Toolset] = ()
+    """Still open, so that a reward can look at the state that the agent left."""
+
+
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLE = re.compile(r"\b(a|an|the)\b")
+_NUMBER = re.compile(
+    r"([-+]?)[$€£]?([-+]?(?:(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?|\.[0-9]+))"
+    r" ?%?\.?"
+)
+
+
+def normalize(text: str) -> str:
+    """Search-R1's rule: lower case, no ASCII punctuation, no articles, single spaces."""
+    return " ".join(_ARTICLE.sub(" ", text.lower().translate(_PUNCTUATION)).split())
+
+
+async def exact_match(attempt: Attempt) -> bool:
+    return any(_words(attempt.answer) == _words(gold) for gold in attempt.task.answers)
+
+
+async def match(attempt: Attempt) -> bool:
+    """Exact match, but a gold number goes by value: 3400 is $3,400.00, and 3.5 is not 35."""
+    return any(
+        _words(attempt.answer) == _words(gold)
+        if (number := _number(gold)) is None
+        else _number(attempt.answer) == number
+        for gold in attempt.task.answers
+    )
+
+
+async def f1(attempt: Attempt) -> float:
+    said = Counter(_words(attempt.answer))
+    golds = (Counter(_words(gold)) for gold in attempt.task.answers)
+    scores = (2 * (said & gold).total() / (said.total() + gold.total()) for gold in golds if gold)
+    return max(scores, default=0.0)
+
+
+async def well_formed(attempt: Attempt) -> bool:
+    return bool(attempt.answer) and not attempt.invalid_turns
+
+
+def _words(text: str) -> list[str]:
+    # Nothing is left of the gold answers `A` and `*`, and they must not equal an empty answer.
+    return normalize(text).split() or text.lower().translate(_PUNCTUATION).split() or text.split()
+
+
+def _number(text: str) -> Decimal | None:
+    found = _NUMBER.fullmatch(text.strip().replace("\u2212", "-"))
+    if not found or (found[1] and found[2][0] in "+-"):
+        return None
+    return Decimal(found[1] + found[2].replace(",", ""))
+
+
+_AGAINST_GOLD: dict[str, Any] = {
+    "match": match,
+    "exact_match": exact_match,
+    "f1": f1,
+    "math": "agentgym_envs.code.math_answers:math_reward",
+}
+_BUILT_IN = {**_AGAINST_GOLD, "format": well_formed}
+
+
+class Rewards:
+    """A weighted sum of parts. Success is a score of 1 or more on the part that decides it."""
+
+    def __init__(self, reward: Any, success: Any, env_class: type) -> None:
+        self._env_class = env_class
+        self._graders: dict[str, Callable[..., Any] | None] = {}
+        self.need_answers = False
+        if not isinstance(reward, Mapping):
+            reward = dict.fromkeys(reward if isinstance(reward, list | tuple) else [reward], 1.0)
+        self.weights: dict[str, float] = {}
+        for part, weight in reward.items():
+            name = self._add(part)
+            if not _is_number(weight) or isinstance(weight, bool):
+                raise AgentGymError(f"The weight of the reward {name} is {weight!r}, not a number.")
+            if name in self.weights:
+                raise AgentGymError(f"Two parts of the reward are called {name}. Rename one.")
+            self.weights[name] = float(weight)
+        if not self.weights:
+            raise AgentGymError("The reward needs at least one part.")
+        heaviest = max(self.weights, key=self.weights.__getitem__)
+        self.decider = heaviest if success is None else self._add(success)
+
+    async def score(self, env: object, attempt: Attempt) -> dict[str, float]:
+        """Each part's score, before its weight."""
+        scores = {}
+        for name, grader in self._graders.items():
+            value = await call(grader or getattr(env, f"reward_{name}"), attempt)
+            value = value.item() if hasattr(value, "item") else value
+            if not _is_number(value):
+                raise AgentGymError(f"The reward {name} returned {value!r:.80}, not a number.")
+            scores[name] = float(value)
+        return scores
+
+    def _add(self, part: Any) -> str:
+        grader = part
+        if callable(part):
+            named = part.func if isinstance(part, functools.partial) else part
+            name = str(getattr(named, "__name__", type(named).__name__))
+        elif not isinstance(part, str):
+            raise AgentGymError(f"A reward is a name or file.py:function, not {part!r:.80}.")
+        elif part in self._graders:
+            return part
+        elif ":" in part:
+            name, grader = part.rpartition(":")[2], load_object(part)
+        elif hasattr(self._env_class, f"reward_{part}"):
+            name, grader = part, None  # Looked up when it is scored, as a fork has its own.
+        elif part in _BUILT_IN:
+            name, grader = part, _BUILT_IN[part]
+            grader = load_object(grader) if isinstance(grader, str) else grader
+            self.need_answers |= part in _AGAINST_GOLD
+        else:
+            own = [n.removeprefix("reward_") for n in dir(self._env_class) if n[:7] == "reward_"]
+            known = [*own, *_BUILT_IN]
+            raise AgentGymError(
+                f"Unknown reward '{part}'.{suggest(part, known)} "
+                f"Use {', '.join(known)}, or file.py:function."
+            )
+        if grader is not None and not callable(grader):
+            raise AgentGymError(f"The reward {part} is not a function.")
+        if self._graders.setdefault(name, grader) is not grader:
+            raise AgentGymError(f"Two parts of the reward are called {name}. Rename one.")
+        return name
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and math.isfinite(value)

@@ -1,0 +1,146 @@
+"""An episode's tools, from the `tools` option."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack
+from typing import Any
+
+from agentgym import AgentGymError, Task, Tool, Toolset, tool
+from agentgym.env import ForkKind
+from agentgym.errors import describe, suggest
+from agentgym.threads import call
+from agentgym.tools import ToolOptions
+from agentgym.user_code import load_object
+
+BUILT_IN = {
+    "calculator": "agentgym_envs.tools.calculator:calculator",
+    "python": "agentgym_tools.sandbox:PythonTools",
+    "search": "agentgym_tools.search:SearchTools",
+    "web": "agentgym_tools.search:WebTools",
+    "mcp": "agentgym_tools.mcp:McpTools",
+}
+
+
+class Toolbox:
+    def __init__(self, toolsets: Sequence[Toolset]) -> None:
+        self.toolsets = tuple(toolsets)
+        self._opened: list[Toolset] = []
+        self._list_tools()
+
+    @classmethod
+    def build(cls, option: Any) -> "Toolbox":
+        return cls([_toolset(entry, options) for entry, options in _entries(option)])
+
+    @property
+    def side_effects(self) -> bool:
+        return any(toolset.side_effects for toolset in self.toolsets)
+
+    @property
+    def fork_kind(self) -> ForkKind:
+        """The weakest of the toolsets'. Both branches of a fork would write to the same place."""
+        kinds = {toolset.fork_kind for toolset in self.toolsets}
+        if self.side_effects or "none" in kinds:
+            return "none"
+        return "replay" if "replay" in kinds else "native"
+
+    async def open(self, seed: int, task: Task) -> None:
+        for toolset in self.toolsets:
+            self._opened.append(toolset)
+            await call(toolset.open, seed)
+            await call(toolset.set_up, task)
+        self._list_tools()
+
+    async def fork(self) -> "Toolbox":
+        twin = Toolbox(())
+        try:
+            for toolset in self.toolsets:
+                twin._opened.append(await call(toolset.fork))
+        except BaseException:
+            await twin.close()
+            raise
+        twin.toolsets = tuple(twin._opened)
+        twin._list_tools()
+        return twin
+
+    async def close(self) -> None:
+        async with AsyncExitStack() as stack:  # One failure must not leave the others open.
+            for toolset in self._opened:
+                stack.push_async_callback(call, toolset.close)
+            self._opened = []
+
+    def _list_tools(self) -> None:
+        self.by_name: dict[str, Tool] = {}
+        self.by_tag: dict[str, Tool] = {}
+        for each in (each for toolset in self.toolsets for each in toolset.tools()):
+            if self.by_name.setdefault(each.name, each) is not each:
+                raise AgentGymError(f"Two tools are called {each.name}. Rename or leave out one.")
+            if each.tag and self.by_tag.setdefault(each.tag, each) is not each:
+                raise AgentGymError(f"Two tools have the tag <{each.tag}>. Leave out one.")
+
+
+class _OneTool(Toolset):
+    """A function keeps no state of the episode's, so forks can share it."""
+
+    fork_kind = "native"
+
+    def __init__(self, only: Tool) -> None:
+        self._only = only
+
+    def tools(self) -> Sequence[Tool]:
+        return [self._only]
+
+    async def fork(self) -> "_OneTool":
+        return self
+
+
+def _entries(option: Any) -> Iterator[tuple[Any, Mapping[str, Any]]]:
+    """`a`, `[a, b]`, `{a: {x: 1}}` or `[a, {b: {x: 1}}]`, as pairs of a tool and its options."""
+    for item in option if isinstance(option, list | tuple) else [option]:
+        for entry, options in item.items() if isinstance(item, Mapping) else [(item, None)]:
+            if not isinstance(options, Mapping | None):
+                raise AgentGymError(
+                    f"Write a tool with options as {{NAME: {{option: value}}}}, not {item!r:.80}."
+                )
+            yield entry, options or {}
+
+
+def _toolset(entry: Any, options: Mapping[str, Any]) -> Toolset:
+    label = entry if isinstance(entry, str) else getattr(entry, "__name__", type(entry).__name__)
+    if isinstance(entry, str):
+        if entry not in BUILT_IN and ":" not in entry:
+            raise AgentGymError(
+                f"Unknown tool '{entry}'.{suggest(entry, BUILT_IN)} "
+                f"Use {', '.join(BUILT_IN)}, or file.py:function."
+            )
+        entry = load_object(BUILT_IN.get(entry, entry))
+    if isinstance(entry, Toolset):
+        _check_options(label, options, [])
+        try:
+            return copy.deepcopy(entry)  # The options are the same objects for every episode.
+        except Exception as error:
+            raise AgentGymError(
+                f"Each episode needs its own {label}, and copying it gave {describe(error)}. "
+                "Pass the class or a functools.partial of it, or make its state in `open`."
+            ) from error
+    kind = entry.func if isinstance(entry, functools.partial) else entry
+    if isinstance(kind, type) and issubclass(kind, Toolset):
+        parameters = inspect.signature(entry).parameters
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            _check_options(label, options, list(parameters))
+        toolset: Toolset = entry(**options)
+        return toolset
+    if not callable(entry):
+        raise AgentGymError(f"The tool {label} is neither a function nor an agentgym.Toolset.")
+    _check_options(label, options, list(ToolOptions.__annotations__))
+    return _OneTool(tool(entry, **options))
+
+
+def _check_options(label: str, options: Mapping[str, Any], known: Sequence[str]) -> None:
+    for name in options:
+        if name not in known:
+            raise AgentGymError(
+                f"The tool {label} has no option '{name}'.{suggest(str(name), known)} "
+                f"Its options: {', '.join(known) or 'none'}."
+            )
