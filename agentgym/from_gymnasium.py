@@ -22,7 +22,7 @@ class FromGymnasium(Env):
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         self.env = env
-        for name in ("system_prompt", "stop", "num_tasks", "fork_kind"):
+        for name in ("system_prompt", "stop", "num_tasks", "fork_kind", "side_effects"):
             if hasattr(env.unwrapped, name):
                 setattr(self, name, getattr(env.unwrapped, name))
         self._random = PrivateRandom(0)

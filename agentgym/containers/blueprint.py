@@ -1,0 +1,102 @@
+"""What goes into an image: its Dockerfile, its layers of packages and our source."""
+
+import functools
+import hashlib
+import re
+from dataclasses import dataclass
+from importlib import metadata, util
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from agentgym.errors import AgentGymError, suggest
+
+# A wheel carries the folder inside this package. A checkout has it at the top.
+_PACKAGED = Path(__file__).parent / "files"
+FOLDER = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "containers"
+_SOURCE_PACKAGES = ("agentgym", "agentgym_envs", "agentgym_tools")
+_GROUP = "agentgym.environments"
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    layers: tuple[tuple[str, ...], ...]
+    """The requirements of each `# packages:` line."""
+    files: dict[str, bytes]
+    """The build context."""
+    fingerprint: str
+    """Changes when anything above does."""
+
+
+def image_names() -> list[str]:
+    return sorted({file.stem for file in FOLDER.glob("*.Dockerfile")} - {"packages"})
+
+
+@functools.cache  # An edit in mid-run must not change what a replacement container runs.
+def blueprint(name: str) -> Blueprint:
+    if name not in (names := image_names()):
+        raise AgentGymError(
+            f"There is no image '{name}'.{suggest(name, names)} The images: {', '.join(names)}."
+        )
+    dockerfile = (FOLDER / f"{name}.Dockerfile").read_text()
+    lines = re.findall(r"^# packages: (.+)$", dockerfile, re.MULTILINE)
+    layers = tuple(_requirements(line) for line in lines)
+    copied = tuple(re.findall(r"^COPY (?:--\S+ )*(source\S*)", dockerfile, re.MULTILINE))
+    files = {path: data for path, data in _source().items() if path.startswith(copied)}
+    files["Dockerfile"] = dockerfile.encode()
+    return Blueprint(layers, files, digest(layers, sorted(files.items()), installer_files()))
+
+
+def installer_files() -> dict[str, bytes]:
+    return {
+        "Dockerfile": (FOLDER / "packages.Dockerfile").read_bytes(),
+        "packages/install.sh": (FOLDER / "install.sh").read_bytes(),
+    }
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def _requirements(line: str) -> tuple[str, ...]:
+    """`agentgym` stands for its dependencies, and `agentgym[x]` for those of that extra alone."""
+    declared = [Requirement(text) for text in metadata.requires("agentgym") or ()]
+    found = []
+    for wanted in map(Requirement, line.split()):
+        if wanted.name != "agentgym":
+            found.append(str(wanted))
+        elif not wanted.extras:
+            found += [str(each) for each in declared if not each.marker]
+        else:
+            found += [
+                _as_installed(each)
+                for each in declared
+                if each.marker and any(each.marker.evaluate({"extra": x}) for x in wanted.extras)
+            ]
+    return tuple(sorted(set(found)))
+
+
+def _as_installed(requirement: Requirement) -> str:
+    """Games, graders and rankers are pinned to the host's versions, so that both play alike."""
+    try:
+        return f"{requirement.name}=={metadata.version(requirement.name)}"
+    except metadata.PackageNotFoundError:
+        return f"{requirement.name}{requirement.specifier}"
+
+
+def _source() -> dict[str, bytes]:
+    files = {}
+    for package in _SOURCE_PACKAGES:
+        spec = util.find_spec(package)
+        assert spec and spec.origin
+        root = Path(spec.origin).parent
+        for file in root.rglob("*"):
+            if file.is_file() and "__pycache__" not in file.parts:
+                files[f"source/{file.relative_to(root.parent).as_posix()}"] = file.read_bytes()
+    # Environments are found by entry point, which takes a distribution's metadata.
+    ours = metadata.distribution("agentgym")
+    points = [f"{p.name} = {p.value}" for p in ours.entry_points.select(group=_GROUP)]
+    folder = f"source/agentgym-{ours.version}.dist-info"
+    files[f"{folder}/entry_points.txt"] = "\n".join([f"[{_GROUP}]", *points]).encode()
+    files[f"{folder}/METADATA"] = f"Name: agentgym\nVersion: {ours.version}\n".encode()
+    return files

@@ -1,0 +1,159 @@
+"""A container that cannot outlive the process that started it.
+
+This process holds the container's standard input open. However the process ends, the kernel closes
+that connection, the container's first process exits, and Docker removes what is left.
+"""
+
+import collections
+import contextlib
+import os
+import socket
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field
+
+from agentgym.containers.engine import engine, explained
+from agentgym.settings import Settings
+
+OWNER_LABEL = "agentgym.owner"
+_KEPT_FRAMES = 200
+# A shell gives its background jobs no standard input, so the watcher reads a copy of it.
+_LIFELINE = 'trap "exit 143" TERM; exec 3<&0; (cat <&3 >/dev/null; kill $$) & "$@" 3<&- & wait $!'
+
+
+class Resources(Settings):
+    memory_mb: int = Field(4096, ge=64)
+    cpus: float = Field(2, ge=0.01)
+    """Lowered to the number that the engine has."""
+    pids: int = Field(4096, ge=16)
+    """Threads count too."""
+
+
+@dataclass(frozen=True)
+class Mount:
+    target: str
+    source: str | None = None
+    """An absolute path on the host, or a volume's name. None: a volume that ends with its users."""
+    writable: bool = False
+
+
+class Container:
+    """Starts `image` with a read-only root, a `/tmp` in memory and no capabilities. It blocks.
+
+    `arguments` replace the image's CMD. The container has a network only if it publishes a `port`,
+    which the host then reaches at `127.0.0.1:host_port`.
+    """
+
+    def __init__(
+        self,
+        image: str,
+        arguments: Sequence[str] | None = None,
+        *,
+        resources: Resources | None = None,
+        capabilities: Sequence[str] = (),
+        mounts: Sequence[Mount] = (),
+        volumes_from: "Container | None" = None,
+        environment: Mapping[str, str] | None = None,
+        user: str | None = None,
+        directory: str | None = None,
+        port: int | None = None,
+    ) -> None:
+        self._output: collections.deque[bytes] = collections.deque(maxlen=_KEPT_FRAMES)
+        self._ended = threading.Event()
+        self.host_port: int | None = None
+        api = engine()
+        with explained(f"Could not start a container of {image}"):
+            defaults = api.inspect_image(image)["Config"]
+            given = defaults.get("Cmd") or () if arguments is None else arguments
+            self.id: str = api.create_container(
+                image,
+                entrypoint=["/bin/sh", "-c", _LIFELINE, "lifeline"],
+                command=[*(defaults.get("Entrypoint") or ()), *given],
+                stdin_open=True,
+                environment=dict(environment or {}),
+                user=user,
+                working_dir=directory,
+                ports=[port] if port else None,
+                labels={OWNER_LABEL: f"{socket.gethostname()}:{os.getpid()}"},
+                host_config=api.create_host_config(
+                    **_confinement(resources or Resources(), api.info()["NCPU"]),
+                    cap_add=list(capabilities),
+                    mounts=[_mount(mount) for mount in mounts],
+                    volumes_from=[volumes_from.id] if volumes_from else None,
+                    network_mode="bridge" if port else "none",
+                    port_bindings={port: ("127.0.0.1", None)} if port else None,
+                ),
+            )["Id"]
+            try:
+                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+                lifeline = api.attach_socket(self.id, params=streams)
+                getattr(lifeline, "_sock", lifeline).settimeout(None)
+                threading.Thread(target=self._listen, args=(lifeline,), daemon=True).start()
+                api.start(self.id)
+                if port and (published := (self._inspect() or {}).get("NetworkSettings")):
+                    for binding in (published["Ports"] or {}).get(f"{port}/tcp") or ():
+                        self.host_port = int(binding["HostPort"])
+            except BaseException:
+                self.stop()
+                raise
+
+    @property
+    def ended(self) -> bool:
+        """Costs nothing, but can lag a death by a moment. `is_running` asks the engine."""
+        return self._ended.is_set()
+
+    def is_running(self) -> bool:
+        return not self.ended and bool((state := self._inspect()) and state["State"]["Running"])
+
+    def output(self) -> str:
+        """The end of what it has printed."""
+        return b"".join(self._output.copy()).decode(errors="replace").strip()
+
+    def stop(self) -> None:
+        with contextlib.suppress(OSError):  # Gone already, or on its way.
+            engine().remove_container(self.id, v=True, force=True)
+
+    def _inspect(self) -> Any:
+        from docker.errors import NotFound
+
+        with contextlib.suppress(NotFound):
+            return engine().inspect_container(self.id)
+
+    def _listen(self, lifeline: Any) -> None:
+        from docker.utils.socket import frames_iter
+
+        try:
+            with contextlib.suppress(OSError):
+                for _, text in frames_iter(lifeline, tty=False):
+                    self._output.append(text)
+        finally:
+            self._ended.set()
+            lifeline._response.close()
+
+
+def _confinement(resources: Resources, engine_cpus: int) -> dict[str, Any]:
+    memory = resources.memory_mb * 2**20
+    return {
+        "auto_remove": True,
+        "read_only": True,
+        "tmpfs": {"/tmp": "rw,exec,nosuid,nodev,mode=1777"},
+        "cap_drop": ["ALL"],
+        "security_opt": ["no-new-privileges"],
+        "mem_limit": memory,
+        "memswap_limit": memory,
+        "nano_cpus": int(min(resources.cpus, engine_cpus) * 1e9),
+        "pids_limit": resources.pids,
+        "log_config": {"type": "none"},  # A long run must not fill the engine's disk.
+    }
+
+
+def _mount(mount: Mount) -> dict[str, Any]:
+    return {
+        "Type": "bind" if (mount.source or "").startswith("/") else "volume",
+        "Source": mount.source or "",
+        "Target": mount.target,
+        "ReadOnly": not mount.writable,
+    }

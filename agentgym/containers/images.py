@@ -1,0 +1,127 @@
+"""Building images. A tag is a digest of what went into the image, so a stale one is never run."""
+
+import collections
+import contextlib
+import io
+import logging
+import os
+import sys
+import tarfile
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from agentgym.containers.blueprint import blueprint, digest, installer_files
+from agentgym.containers.engine import engine, explained
+from agentgym.containers.local_base import LOCAL, LOCAL_TAG, host_wheels, make_local_base
+from agentgym.errors import AgentGymError
+
+# The host's Python, since `random` and float sums can differ between versions.
+OFFICIAL_BASE = f"python:{sys.version_info.major}.{sys.version_info.minor}-slim"
+
+logger = logging.getLogger("agentgym")
+_building = threading.Lock()
+
+
+def ensure_image(name: str, base: str | None = None) -> str:
+    """The tag of the image that `containers/NAME.Dockerfile` makes, built if need be. It blocks."""
+    with _building, explained(f"Could not build the {name} image"):
+        base = choose_base(base)
+        tag = image_tag(name, base)
+        if not exists(tag):
+            below = _ensure_base(base)
+            for requirements, layer in zip(
+                blueprint(name).layers, layer_tags(name, base), strict=True
+            ):
+                if not exists(layer):
+                    _build_layer(layer, below, requirements, from_host=base == LOCAL)
+                below = layer
+            logger.info("Building %s", tag)
+            _build(tag, below, blueprint(name).files)
+        engine().tag(tag, f"agentgym-{name}", "latest")
+    return tag
+
+
+def choose_base(base: str | None = None) -> str:
+    """Unless one is named, a local base that was made earlier is kept to."""
+    named = base or os.environ.get("AGENTGYM_BASE_IMAGE")
+    return named or (LOCAL if exists(LOCAL_TAG) else OFFICIAL_BASE)
+
+
+def image_tag(name: str, base: str) -> str:
+    return f"agentgym-{name}:{digest(base, blueprint(name).fingerprint)}"
+
+
+def layer_tags(name: str, base: str) -> list[str]:
+    layers = blueprint(name).layers
+    return [
+        f"agentgym-packages:{digest(base, layers[: index + 1], installer_files())}"
+        for index in range(len(layers))
+    ]
+
+
+def exists(tag: str) -> bool:
+    from docker.errors import NotFound
+
+    try:
+        engine().inspect_image(tag)
+    except NotFound:
+        return False
+    return True
+
+
+def _ensure_base(base: str) -> str:
+    if base == LOCAL:
+        if not exists(LOCAL_TAG):
+            make_local_base()
+        return LOCAL_TAG
+    if not exists(base):
+        logger.info("Pulling %s", base)
+        advice = f"with no registry, run `agentgym containers build --base {LOCAL}`"
+        with explained(f"Could not pull {base} ({advice})"):
+            engine().pull(base)
+    return base
+
+
+def _build_layer(tag: str, below: str, requirements: Sequence[str], from_host: bool) -> None:
+    logger.info("Installing %s", ", ".join(requirements))
+    files = {**installer_files(), "packages/requirements.txt": "\n".join(requirements).encode()}
+    if from_host:
+        with tempfile.TemporaryDirectory(prefix="agentgym-wheels-") as folder:
+            host_wheels(requirements, Path(folder))
+            for wheel in Path(folder).iterdir():
+                files[f"packages/wheels/{wheel.name}"] = wheel.read_bytes()
+    _build(tag, below, files, network="none" if from_host else None)
+
+
+def _build(tag: str, base: str, files: Mapping[str, bytes], network: str | None = None) -> None:
+    context = io.BytesIO()
+    with tarfile.open(fileobj=context, mode="w") as archive:
+        for path, data in sorted(files.items()):
+            entry = tarfile.TarInfo(path)
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    context.seek(0)
+    recent: collections.deque[str] = collections.deque(maxlen=30)
+    stages = []
+    for event in engine().build(
+        fileobj=context,
+        custom_context=True,
+        tag=tag,
+        buildargs={"BASE": base},
+        network_mode=network,
+        rm=True,
+        forcerm=True,
+        decode=True,
+    ):
+        if "error" in event:
+            raise AgentGymError(f"Could not build {tag}:\n{''.join(recent)}{event['error']}")
+        if text := event.get("stream"):
+            logger.debug(text.rstrip())
+            recent.append(text)
+        if stage := event.get("aux"):
+            stages.append(stage["ID"])
+    for stage in stages[:-1]:  # Docker would keep each as a nameless image.
+        with contextlib.suppress(OSError):
+            engine().remove_image(stage)

@@ -1,0 +1,68 @@
+"""A base image made with no registry: the host's own Debian release, and wheels from its pip."""
+
+import logging
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from agentgym.containers.engine import engine
+from agentgym.errors import AgentGymError
+
+LOCAL = "local"
+LOCAL_TAG = "agentgym-base:local"
+# The same release as the base, so wheels that it compiles fit the base's Python and C library.
+_SYSTEM_PYTHON = "/usr/bin/python3"
+_UNNEEDED = ("var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/locale", "dev")
+
+logger = logging.getLogger("agentgym")
+
+
+def local_base_problem() -> str | None:
+    """Why this machine cannot make the base, or None if it can."""
+    if not shutil.which("debootstrap") or not Path(_SYSTEM_PYTHON).exists():
+        return "A local base needs Debian or Ubuntu with: apt-get install debootstrap python3-dev"
+    if os.geteuid() != 0:
+        return "Only root can run debootstrap, which makes the local base."
+    return None
+
+
+def make_local_base() -> None:
+    if problem := local_base_problem():
+        raise AgentGymError(problem)
+    release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    logger.info("Making %s from %s with debootstrap", LOCAL_TAG, release)
+    with tempfile.TemporaryDirectory(prefix="agentgym-base-") as folder:
+        root, archive = Path(folder, "root"), Path(folder, "root.tar")
+        include = "--include=python3,ca-certificates"
+        _run("debootstrap", "--variant=minbase", include, release, root, *_mirror(release))
+        excludes = [f"--exclude=./{path}/*" for path in _UNNEEDED]
+        _run("tar", "--create", "--file", archive, "--directory", root, *excludes, ".")
+        engine().import_image(str(archive), *LOCAL_TAG.split(":"), changes=["ENV LANG=C.UTF-8"])
+
+
+def host_wheels(requirements: Sequence[str], folder: Path) -> None:
+    """Fetch or build wheels for the base's Python, through whatever index pip is set up for."""
+    pip = (sys.executable, "-m", "pip", "--python", _SYSTEM_PYTHON)
+    _run(*pip, "wheel", "--quiet", "--use-pep517", "--wheel-dir", folder, "pip", *requirements)
+
+
+def _mirror(release: str) -> list[str]:
+    """The mirror that apt uses. With none, debootstrap has a default."""
+    targets = _run("apt-get", "indextargets", "--format", "$(RELEASE) $(COMPONENT) $(REPO_URI)")
+    prefix = f"{release} main "
+    return [line.removeprefix(prefix) for line in targets.split("\n") if line.startswith(prefix)][
+        :1
+    ]
+
+
+def _run(*command: str | Path) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if done.returncode:
+        shown = " ".join(map(str, command[:3]))
+        raise AgentGymError(f"`{shown}` failed:\n{(done.stdout + done.stderr)[-2000:].strip()}")
+    return done.stdout

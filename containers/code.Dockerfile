@@ -1,0 +1,12 @@
+# Serves the code environments. The agent's code runs elsewhere: see sandbox.Dockerfile.
+#
+# Build it with `agentgym containers build code`, which adds each line below to BASE as a layer.
+# packages: agentgym
+# packages: agentgym[search,mcp] pyarrow
+# packages: agentgym[code]
+ARG BASE
+FROM ${BASE}
+USER 10001:10001
+ENTRYPOINT ["env", "PYTHONPATH=/opt/agentgym", "HOME=/tmp", "python3", "-P", "-m", "agentgym"]
+# Last, so that a change to the source repeats this step alone.
+COPY source /opt/agentgym
