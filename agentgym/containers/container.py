@@ -20,6 +20,7 @@ from agentgym.settings import Settings
 
 OWNER_LABEL = "agentgym.owner"
 _KEPT_FRAMES = 200
+_TMP = {"/tmp": "rw,exec,nosuid,nodev,mode=1777"}
 # A shell gives its background jobs no standard input, so the watcher reads a copy of it.
 _LIFELINE = 'trap "exit 143" TERM; exec 3<&0; (cat <&3 >/dev/null; kill $$) & "$@" 3<&- & wait $!'
 
@@ -43,8 +44,8 @@ class Mount:
 class Container:
     """Starts `image` with a read-only root, a `/tmp` in memory and no capabilities. It blocks.
 
-    `arguments` replace the image's CMD. The container has a network only if it publishes a `port`,
-    which the host then reaches at `127.0.0.1:host_port`.
+    `arguments` replace the image's CMD, and `tmpfs` (options by path) replaces the `/tmp`. There is
+    a network only if a `port` is published, which the host reaches at `127.0.0.1:host_port`.
     """
 
     def __init__(
@@ -55,6 +56,8 @@ class Container:
         resources: Resources | None = None,
         capabilities: Sequence[str] = (),
         mounts: Sequence[Mount] = (),
+        tmpfs: Mapping[str, str] | None = None,
+        shared_memory: bool = True,
         volumes_from: "Container | None" = None,
         environment: Mapping[str, str] | None = None,
         user: str | None = None,
@@ -82,6 +85,8 @@ class Container:
                     **_confinement(resources or Resources(), api.info()["NCPU"]),
                     cap_add=list(capabilities),
                     mounts=[_mount(mount) for mount in mounts],
+                    tmpfs=dict(_TMP if tmpfs is None else tmpfs),
+                    ipc_mode="private" if shared_memory else "none",
                     volumes_from=[volumes_from.id] if volumes_from else None,
                     network_mode="bridge" if port else "none",
                     port_bindings={port: ("127.0.0.1", None)} if port else None,
@@ -139,7 +144,6 @@ def _confinement(resources: Resources, engine_cpus: int) -> dict[str, Any]:
     return {
         "auto_remove": True,
         "read_only": True,
-        "tmpfs": {"/tmp": "rw,exec,nosuid,nodev,mode=1777"},
         "cap_drop": ["ALL"],
         "security_opt": ["no-new-privileges"],
         "mem_limit": memory,
