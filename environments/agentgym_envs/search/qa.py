@@ -1,0 +1,115 @@
+"""`search/qa-v0`: Search-R1's loop of `<search>`, `<information>` and `<answer>`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agentgym import AgentGymError, Task
+from agentgym_envs.search.world import MAX_HOPS, SPLITS, expert_action, load_world
+from agentgym_envs.tools.rewards import Attempt, Call, normalize
+from agentgym_envs.tools.task_env import TaskEnv
+
+_ALWAYS_SCORED = ("exact_match", "f1", "retrieved")
+
+
+class SearchQA(TaskEnv):
+    """The reward is exact match. With no `tasks`, the questions are about a made-up world."""
+
+    default_max_turns = 5
+
+    def __init__(
+        self,
+        *,
+        tasks: Any = None,
+        corpus: Any = None,
+        retriever: str | None = None,
+        encoder: str | None = None,
+        top_k: int | None = None,
+        hops: int | None = None,
+        split: str | None = None,
+        outdated: bool | None = None,
+        tools: Any = (),
+        columns: Mapping[str, str] | None = None,
+        reward: Any = "exact_match",
+        success: Any = "exact_match",
+        prompt: str | None = None,
+        system_prompt: str | None = None,
+        max_turns: int | None = None,
+    ) -> None:
+        """
+        corpus, retriever, encoder, top_k: see `agentgym_tools.search.SearchTools`.
+        hops, split, outdated: of the made-up world. By default 2, `train` and true.
+        tools: others beside search. `web`, or `search` with options, takes its place.
+        """
+        given = {"corpus": corpus, "retriever": retriever, "encoder": encoder, "top_k": top_k}
+        search = {name: value for name, value in given.items() if value is not None}
+        tools = [each for each in _listed(tools or ()) if each != "search"]
+        replaced = any(name in ("search", "web") for each in tools for name in _listed_names(each))
+        if replaced and search:
+            raise AgentGymError(f"With search or web in tools, set {', '.join(search)} there.")
+
+        if tasks is None:
+            if replaced or corpus is not None or "://" in str(retriever):
+                raise AgentGymError("To search a corpus of your own or the web, give tasks too.")
+            self._choose_world(hops, split, outdated, top_k)
+            search["corpus"] = self._world.corpus
+            max_turns = self._hops + 2 if max_turns is None else max_turns  # One to spare.
+        elif (hops, split, outdated) != (None, None, None):
+            raise AgentGymError(
+                "hops, split and outdated belong to the made-up world. With tasks, leave them out "
+                "or set them to null, and give each split its own task file."
+            )
+
+        weights = reward if isinstance(reward, Mapping) else dict.fromkeys(_listed(reward), 1.0)
+        super().__init__(
+            tasks=tasks,
+            columns=columns,
+            tools=tools if replaced else [{"search": search}, *tools],
+            reward={**dict.fromkeys(_ALWAYS_SCORED, 0.0), **weights},
+            success=success,
+            prompt=prompt,
+            system_prompt=system_prompt,
+            max_turns=max_turns,
+        )
+
+    async def generate(self, seed: int, number: int | None) -> Task:
+        question, answer = self._world.question(seed, self._hops)
+        return Task(question, (answer,))
+
+    async def reward_retrieved(self, attempt: Attempt) -> bool:
+        """A search returned a gold answer. What the policy itself wrote is not looked at."""
+        found = [f" {normalize(result)} " for result in _retrieved(attempt.calls)]
+        golds = [f" {words} " for gold in attempt.task.answers if (words := normalize(gold))]
+        return any(gold in text for gold in golds for text in found)
+
+    @property
+    def has_expert(self) -> bool:
+        return self.tasks is None
+
+    async def expert(self) -> str:
+        return expert_action(self.task.question, _retrieved(self.calls))
+
+    def _choose_world(self, hops: Any, split: Any, outdated: Any, top_k: Any) -> None:
+        self._hops = 2 if hops is None else hops
+        if type(self._hops) is not int or not 1 <= self._hops <= MAX_HOPS:
+            raise AgentGymError(f"hops is a whole number from 1 to {MAX_HOPS}, not {hops!r}.")
+        if split not in (None, *SPLITS):
+            raise AgentGymError(f"split is {' or '.join(SPLITS)}, not {split!r}.")
+        if not isinstance(outdated, bool | None):
+            raise AgentGymError(f"outdated is true or false, not {outdated!r}.")
+        if top_k == 1 and outdated is not False:
+            raise AgentGymError(
+                "With top_k=1, an outdated fact could hide the true one. Set outdated=false too."
+            )
+        self._world = load_world(split or "train", outdated is not False)
+
+
+def _retrieved(calls: Sequence[Call]) -> list[str]:
+    return [call.result for call in calls if call.tool == "search" and not call.failed]
+
+
+def _listed(option: Any) -> list[Any]:
+    return list(option) if isinstance(option, list | tuple) else [option]
+
+
+def _listed_names(entry: Any) -> list[Any]:
+    return list(entry) if isinstance(entry, Mapping) else [entry]

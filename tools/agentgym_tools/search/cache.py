@@ -1,0 +1,73 @@
+"""What is built or fetched once, kept on disk and shared between processes."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from agentgym.atomic import staged, write_atomically
+from agentgym.errors import AgentGymError
+from agentgym.threads import call
+
+FORMAT_VERSION = 1
+"""Part of every key. Raise it when a stored layout changes, or how text is split or encoded."""
+
+logger = logging.getLogger("agentgym")
+
+
+def cache_path(kind: str, *key: object) -> Path:
+    root = os.environ.get("AGENTGYM_CACHE")
+    if not root:
+        root = f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/agentgym"
+    digest = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
+    return Path(root).expanduser().absolute() / "search" / f"{kind}-v{FORMAT_VERSION}" / digest
+
+
+def build_once(path: Path, build: Callable[[Path], None]) -> Path:
+    """`path`, made by `build` if it is not there yet. A second builder waits for the first.
+
+    The work is done under another name. The lock dies with its process, so the next builder
+    clears away what a killed one left.
+    """
+    if path.exists():
+        return path
+    with _writing(path), FileLock(f"{path}.lock"):
+        if not path.exists():
+            logger.info("Building %s", path)
+            with staged(path) as partial:
+                build(partial)
+    return path
+
+
+async def fetch_once(path: Path, fetch: Callable[[], Awaitable[Any]]) -> Any:
+    """The JSON value at `path`, fetched if it is not there yet. A failure is not kept."""
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        return json.loads(await call(path.read_bytes))
+    return await call(_keep_first, path, await fetch())
+
+
+def _keep_first(path: Path, value: Any) -> Any:
+    """Episodes that asked at the same time all get the reply that was stored first."""
+    with _writing(path), FileLock(path.with_name(".lock")):
+        with suppress(FileNotFoundError, ValueError):
+            return json.loads(path.read_bytes())
+        write_atomically(path, json.dumps(value).encode())
+    return value
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise AgentGymError(
+            f"Could not write to {path.parent}: {error.strerror or error}. "
+            "AGENTGYM_CACHE can name another folder."
+        ) from error

@@ -1,0 +1,164 @@
+"""The search tools, as an agent sees them."""
+
+import functools
+import math
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol, Self
+
+from agentgym import AgentGymError, ToolError, Toolset, tool
+from agentgym_tools.search.addresses import parse_networks
+from agentgym_tools.search.bm25 import BM25Index
+from agentgym_tools.search.cache import cache_path, fetch_once
+from agentgym_tools.search.corpus import Corpus, Passage, open_corpus
+from agentgym_tools.search.dense import DEFAULT_ENCODER, DenseIndex
+from agentgym_tools.search.pages import read_page
+from agentgym_tools.search.services import RetrievalService, Searxng
+
+MAX_TOP_K = 100
+MAX_QUERY_CHARACTERS = 500
+MAX_RESULT_CHARACTERS = 2_000
+"""Of each passage that is shown. All of it is indexed."""
+PART_CHARACTERS = 4_000
+
+# The tools keep time themselves: a search that is slow is not the agent's fault.
+_informs = tool(
+    read_only=True,
+    result_tag="information",
+    seconds=None,
+    max_output=MAX_TOP_K * (MAX_RESULT_CHARACTERS + 4),
+)
+_PART_NUMBER = re.compile(r"\s([0-9]{1,6})\Z")
+
+
+class Retriever(Protocol):
+    async def search(self, query: str, count: int) -> list[Passage]: ...
+
+
+class _Stateless(Toolset):
+    fork_kind = "native"
+
+    async def fork(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+class SearchTools(_Stateless):
+    """`<search>` over a corpus, or through a retrieval service.
+
+    The first instance in a process opens the index, and builds it if need be. That is done here
+    and not in `open`, where a large corpus would run into the time limit of an episode's reset.
+    """
+
+    def __init__(
+        self,
+        corpus: Any = None,
+        retriever: str = "bm25",
+        top_k: int = 3,
+        encoder: str | None = None,
+        timeout: float = 30.0,
+    ) -> None:
+        _check_limits(top_k, timeout)
+        self._top_k = top_k
+        if encoder is not None and retriever != "dense":
+            raise AgentGymError("The option encoder goes with retriever=dense.")
+        self.retriever: Retriever
+        if retriever in ("bm25", "dense"):
+            if corpus is None:
+                raise AgentGymError(
+                    "Search needs the option corpus, or a retrieval service's URL as retriever."
+                )
+            model = str(encoder or DEFAULT_ENCODER) if retriever == "dense" else None
+            self.retriever = _index(open_corpus(corpus), model)
+        elif "://" not in str(retriever):
+            raise AgentGymError(f"retriever is bm25, dense or a service's URL, not {retriever!r}.")
+        elif corpus is not None:
+            raise AgentGymError("A retrieval service has its own corpus, so leave that option out.")
+        else:
+            self.retriever = RetrievalService(retriever, timeout)
+
+    @tool(tag="search")
+    @_informs
+    async def search(self, query: str) -> str:
+        """Finds passages."""
+        found = await self.retriever.search(_clean(query), self._top_k)
+        # A title that the text begins with would only cost tokens.
+        return _listing([t if t.startswith(title) else f"{title}: {t}" for title, t in found])
+
+
+class WebTools(_Stateless):
+    """`<search>` through SearXNG, and `<read>` for a page."""
+
+    def __init__(
+        self,
+        url: str,
+        top_k: int = 5,
+        allow: str | Sequence[str] = (),
+        cache: bool = True,
+        timeout: float = 20.0,
+    ) -> None:
+        _check_limits(top_k, timeout)
+        if not isinstance(cache, bool):
+            raise AgentGymError(f"cache is true or false, not {cache!r}.")
+        self._engine, self._url, self._allow = Searxng(url, timeout), url, parse_networks(allow)
+        self._top_k, self._cache, self._timeout = top_k, cache, timeout
+
+    @tool(tag="search")
+    @_informs
+    async def search(self, query: str) -> str:
+        """Searches the web."""
+        query = _clean(query)
+        found = await self._kept(lambda: self._engine.search(query), "search", self._url, query)
+        lines = [f"{hit['title']} ({hit['url']}): {hit['content']}" for hit in found]
+        return _listing(lines[: self._top_k])
+
+    @tool(tag="read")
+    @_informs
+    async def read(self, url: str) -> str:
+        """Reads a web page."""
+        numbered = _PART_NUMBER.search(url)
+        url, part = (url[: numbered.start()], int(numbered[1])) if numbered else (url, 1)
+        url = url.strip().partition("#")[0]
+        # What one reader was allowed to fetch must not reach a stricter one through the cache.
+        key = "page", url, self._allow
+        text: str = await self._kept(lambda: read_page(url, self._allow, self._timeout), *key)
+        parts = math.ceil(len(text) / PART_CHARACTERS)
+        if not parts:
+            return "The page has no text."
+        if not 1 <= part <= parts:
+            raise ToolError(f"The page has parts 1 to {parts}.")
+        shown = text[(part - 1) * PART_CHARACTERS : part * PART_CHARACTERS]
+        if part < parts:
+            shown += f"\n[Part {part} of {parts}. For the next: <read>{url} {part + 1}</read>]"
+        return shown
+
+    async def _kept(self, fetch: Callable[[], Awaitable[Any]], *key: object) -> Any:
+        return await (fetch_once(cache_path("web", *key), fetch) if self._cache else fetch())
+
+
+@functools.lru_cache(maxsize=32)
+def _index(corpus: Corpus, encoder: str | None) -> Retriever:
+    return DenseIndex(corpus, encoder) if encoder else BM25Index(corpus)
+
+
+def _check_limits(top_k: int, timeout: float) -> None:
+    if type(top_k) is not int or not 1 <= top_k <= MAX_TOP_K:
+        raise AgentGymError(f"top_k is a whole number from 1 to {MAX_TOP_K}, not {top_k!r}.")
+    if type(timeout) not in (int, float) or not 0 < timeout < math.inf:
+        raise AgentGymError(f"timeout is a number of seconds above 0, not {timeout!r}.")
+
+
+def _clean(query: str) -> str:
+    """A query that no index or service can trip over, or the agent could escape its score."""
+    printable = "".join(c if c.isprintable() else " " for c in query.strip()[:MAX_QUERY_CHARACTERS])
+    if not printable.strip():
+        raise ToolError("The query is empty.")
+    return " ".join(printable.split())
+
+
+def _listing(results: Sequence[str]) -> str:
+    lines = (" ".join(result.split()) for result in results)
+    limit = MAX_RESULT_CHARACTERS
+    return "\n".join(line[:limit] + "..." * (len(line) > limit) for line in lines) or "No results."
