@@ -1,0 +1,209 @@
+"""Where the supervisor runs. A process has one for each backend, started when first needed."""
+
+import contextlib
+import functools
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from agentgym import AgentGymError
+from agentgym_tools.sandbox.connection import Connection, SandboxError, Stream
+from agentgym_tools.sandbox.inside import wire
+
+Backend = Literal["auto", "socket", "bubblewrap", "docker", "unsafe"]
+SOCKET_VARIABLE = "AGENTGYM_SANDBOX_SOCKET"
+_SOCKET_SECONDS = 20
+_START_SECONDS = 100
+_PROBE = {"seconds": 30, "memory_mb": 512, "processes": 1, "disk_mb": 1, "output_characters": 200}
+
+_connections: dict[Backend, Connection] = {}
+_starting = threading.Lock()
+
+
+def running(backend: Backend) -> Connection | None:
+    connection = _connections.get(backend)
+    return connection if connection and connection.alive else None
+
+
+def connect(backend: Backend) -> Connection:
+    """The backend's supervisor, started anew if the last one died. It blocks."""
+    with _starting:
+        return _connect(backend)
+
+
+def _connect(backend: Backend) -> Connection:
+    if connection := running(backend):
+        return connection
+    if backend == "auto":
+        _connections[backend] = _first_that_works()
+        return _connections[backend]
+    try:
+        _connections[backend] = _start(_STREAMS[backend]())
+    except (AgentGymError, SandboxError) as error:
+        if backend == "socket" or backend in _connections:  # It may well work on another try.
+            raise SandboxError(str(error)) from error
+        raise AgentGymError(f"{backend}: {error}") from error
+    return _connections[backend]
+
+
+def _first_that_works() -> Connection:
+    if os.environ.get(SOCKET_VARIABLE):
+        return _connect("socket")
+    problems = []
+    candidates: tuple[Backend, ...] = ("bubblewrap", "docker")
+    for backend in candidates:
+        try:
+            return _connect(backend)
+        except AgentGymError as error:
+            problems.append(f"\n  {error}")
+    raise AgentGymError(
+        f"There is no sandbox to run the agent's code in.{''.join(problems)}\n"
+        "Install bubblewrap (apt-get install bubblewrap) or Docker. Or choose the backend "
+        "'unsafe' (--set sandbox=unsafe), which lets that code use your files and network."
+    )
+
+
+def _start(stream: Stream) -> Connection:
+    """A supervisor counts as started once it has run some code, since a kernel may refuse late."""
+    connection = Connection(stream)
+    try:
+        if (version := connection.greeting.result(_START_SECONDS).get("version")) != wire.VERSION:
+            raise AgentGymError(f"The sandbox speaks version {version}, not {wire.VERSION}.")
+        name = next(connection.names)
+        connection.tell({"do": "open", "name": name, "seed": 0, "limits": _PROBE})
+        trial = connection.ask({"do": "run", "name": name, "text": "", "seconds": 30})
+        reply = trial.result(_START_SECONDS)
+        if problem := reply.get("failure") or reply["error"]:
+            raise SandboxError(f"An interpreter could not start: {problem}")
+        connection.tell({"do": "close", "name": name})
+    except BaseException as error:
+        connection.close()
+        if isinstance(error, TimeoutError):
+            raise SandboxError("The sandbox does not answer.") from None
+        raise
+    return connection
+
+
+def _bubblewrap() -> Stream:
+    if sys.platform != "linux" or not (bwrap := shutil.which("bwrap")):
+        raise AgentGymError("bwrap is not installed.")
+    from agentgym_tools.sandbox import bubblewrap
+
+    return _child(bubblewrap.command(bwrap), {})
+
+
+def _unsafe() -> Stream:
+    if sys.platform != "linux":
+        raise AgentGymError("This needs Linux. Use Docker.")
+    command = [sys.executable, "-m", "inside", "--unconfined"]
+    return _child(
+        command, {key: os.environ[key] for key in os.environ.keys() & {"LD_LIBRARY_PATH"}}
+    )
+
+
+def _child(command: Sequence[str], environment: Mapping[str, str]) -> Stream:
+    """It exits when its input ends, which the kernel sees to however this process dies."""
+    ours, theirs = socket.socketpair()
+    errors = tempfile.TemporaryFile()  # noqa: SIM115
+    with theirs:
+        child = subprocess.Popen(
+            command,
+            stdin=theirs.fileno(),
+            stdout=theirs.fileno(),
+            stderr=errors,
+            env=environment,
+            cwd=Path(__file__).parent,
+            start_new_session=True,  # Ctrl-C is for the trainer, which may go on for a while.
+        )
+
+    def close() -> str:
+        _hang_up(ours)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(5)
+        with errors:
+            errors.seek(0)
+            return errors.read()[-500:].decode(errors="replace").strip()
+
+    return Stream(ours.recv, ours.sendall, close)
+
+
+def _socket() -> Stream:
+    if not (path := os.environ.get(SOCKET_VARIABLE)):
+        raise AgentGymError(f"{SOCKET_VARIABLE} is not set.")
+    deadline = time.monotonic() + _SOCKET_SECONDS  # The two containers start together.
+    ours = socket.socket(socket.AF_UNIX)
+    while True:
+        try:
+            ours.connect(path)
+            return Stream(ours.recv, ours.sendall, functools.partial(_hang_up, ours))
+        except OSError as error:
+            if not isinstance(error, FileNotFoundError) or time.monotonic() > deadline:
+                ours.close()
+                raise SandboxError(f"No sandbox answers at {path}: {error}") from error
+        time.sleep(0.05)
+
+
+def _docker() -> Stream:
+    """Over standard input and output, which reach an engine in a VM or on another machine."""
+    from agentgym import containers
+
+    if problem := containers.docker_problem():
+        raise AgentGymError(problem)
+    from docker.utils.socket import STDOUT, frames_iter
+
+    container = containers.start_sandbox(["sleep", "infinity"])
+    try:
+        task = containers.engine().exec_create(
+            container.id, ["python3", "-m", "inside"], stdin=True
+        )
+        attached = containers.engine().exec_start(task, socket=True)
+    except OSError as error:
+        container.stop()
+        raise SandboxError(f"The sandbox's container did not start: {error}") from error
+    raw = getattr(attached, "_sock", attached)
+    raw.settimeout(None)
+    frames, errors = frames_iter(attached, tty=False), bytearray()
+
+    def read(size: int) -> bytes:
+        for channel, data in frames:
+            if channel == STDOUT:
+                return bytes(data)
+            errors[:] = (errors + data)[-500:]
+        return b""
+
+    def close() -> str:
+        container.stop()
+        return errors.decode(errors="replace").strip()
+
+    return Stream(read, raw.sendall, close)
+
+
+def _hang_up(ours: socket.socket) -> str:
+    with ours, contextlib.suppress(OSError):
+        ours.shutdown(socket.SHUT_RDWR)
+    return ""
+
+
+def _forget() -> None:
+    """A forked process has none of the threads that serve its parent's connections."""
+    global _starting
+    _starting = threading.Lock()
+    _connections.clear()
+
+
+_STREAMS: dict[Backend, Callable[[], Stream]] = {
+    "socket": _socket,
+    "bubblewrap": _bubblewrap,
+    "docker": _docker,
+    "unsafe": _unsafe,
+}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget)

@@ -1,0 +1,71 @@
+"""The command that starts a supervisor under bubblewrap, with this Python and little else."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import util
+from pathlib import Path
+
+from agentgym_tools.sandbox.inside import home
+from agentgym_tools.sandbox.inside.confinement import DEVICES, EPISODES
+
+PACKAGES = ("numpy", "sympy", "mpmath")
+"""What the agent may import beyond the standard library. Other packages could hold answers."""
+INSIDE = Path(__file__).parent / "inside"
+_DISK_BYTES = 2**31
+_SYSTEM = ("/usr/bin", "/usr/lib", "/usr/lib64", "/bin", "/lib", "/lib64", "/etc/ld.so.cache")
+_TO_WATCH = ("DAC_OVERRIDE", "SYS_PTRACE")
+_TO_SWITCH_USERS = ("CHOWN", "KILL", "SETGID", "SETUID")
+
+
+def command(bwrap: str) -> list[str]:
+    # The kernel does not limit the processes of root, even in a user namespace. So root gives each
+    # episode a real user id, as in Docker.
+    as_root = os.getuid() == 0
+    capabilities = (*_TO_WATCH, *(_TO_SWITCH_USERS if as_root else ()))
+    libraries = {Path("/python", name): Path(sys.base_prefix, name) for name in ("lib", "lib64")}
+    shown = {Path(path): Path(path) for path in _SYSTEM} | libraries
+    options: list[Sequence[object]] = [
+        *([] if as_root else [["--unshare-user"]]),
+        ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--new-session"],
+        ["--hostname", "sandbox", "--cap-drop", "ALL"],
+        *(["--cap-add", f"CAP_{name}"] for name in capabilities),
+        *(["--dir", folder] for folder in ("/etc", "/usr", "/python/bin", "/opt/packages")),
+        *(_show(source, target) for target, source in shown.items() if source.exists()),
+        ["--ro-bind", _base_python(), "/python/bin/python3"],
+        ["--symlink", "python3", "/python/bin/python"],
+        *(["--ro-bind", folder, f"/opt/packages/{folder.name}"] for folder in _package_folders()),
+        ["--ro-bind", INSIDE, "/opt/packages/inside"],
+        ["--proc", "/proc"],
+        ["--tmpfs", "/dev"],
+        *(["--dev-bind", f"/dev/{name}", f"/dev/{name}"] for name in DEVICES),
+        ["--perms", "711", "--size", _DISK_BYTES, "--tmpfs", EPISODES],
+        ["--symlink", home.LINK, home.NAME],
+        ["--symlink", home.LINK, "/dev/shm"],
+        ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"],
+        ["--setenv", "PYTHONPATH", "/opt/packages", "--setenv", "LD_LIBRARY_PATH", "/python/lib"],
+    ]
+    words = [str(word) for option in options for word in option]
+    return [bwrap, *words, "/python/bin/python3", "-m", "inside"]
+
+
+def _show(source: Path, target: Path) -> list[object]:
+    if source.is_symlink() and source == target:
+        return ["--symlink", source.readlink(), target]
+    options: list[object] = ["--ro-bind", source, target]
+    for installed in source.glob("python*/*-packages"):
+        if not installed.is_symlink() and not installed.parent.is_symlink():
+            hidden = target / installed.relative_to(source)
+            options += ["--tmpfs", hidden, "--remount-ro", hidden]
+    return options
+
+
+def _base_python() -> Path:
+    return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+
+
+def _package_folders() -> list[Path]:
+    specs = [util.find_spec(name) for name in PACKAGES]
+    folders = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
+    # A wheel keeps its shared libraries beside its package.
+    return folders + [libs for each in folders if (libs := each.with_suffix(".libs")).is_dir()]

@@ -1,0 +1,184 @@
+"""The supervisor's hold on one worker: its process group, its channel and its clock."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from . import usage, wire, worker
+from .output import Output
+
+GRACE_SECONDS = 0.5
+"""Between the interrupt and the kill."""
+MAX_SLOWDOWN = 5
+"""On a busy machine, a call may last this many times its limit."""
+_START_SECONDS = 60
+_TICK_SECONDS = 0.02
+
+
+class LostError(Exception):
+    """The worker died, passed a limit or broke the protocol. The message is for the agent."""
+
+
+class Process:
+    """It is stopped between requests, so the limits need watching only during one."""
+
+    def __init__(self, folder: Path, limits: wire.Limits, cancelled: threading.Event) -> None:
+        self.folder, self.limits, self._cancelled = folder, limits, cancelled
+        self.pid: int | None = None
+        self.timed_out, self.charged = False, 0.0
+        self.output = Output(limits.output_characters, folder)
+        self._cpu_seconds = self._kill_at = 0.0
+        self._channel, self._their_channel = socket.socketpair()
+        self._pipe, self._their_pipe = os.pipe()
+        self._channel.setblocking(False)
+        os.set_blocking(self._pipe, False)
+
+    def start(self, spawn: Callable[[Sequence[int]], object], parent: int | None = None) -> None:
+        """`spawn` has another process fork. If that is a worker, `parent` is its group."""
+        try:
+            spawn([self._their_channel.fileno(), self._their_pipe])
+        finally:
+            self._their_channel.close()
+            os.close(self._their_pipe)
+        try:
+            self._channel.settimeout(_START_SECONDS)
+            hello = wire.receive(self._channel.recv, bytearray()) or {}
+            self._channel.setblocking(False)
+            pid = hello.get("pid")
+            # A worker could name any process, so it must be a new one in that worker's own group.
+            if type(pid) is not int or (
+                parent and (pid == parent or pid not in usage.members(parent))
+            ):
+                raise LostError(str(hello.get("error", "it did not start"))[:1000])
+            os.setpgid(pid, pid)
+        except (OSError, wire.WireError) as error:
+            raise LostError(str(error)) from error
+        self.pid = pid
+        self.stop()
+
+    def ask(
+        self, request: wire.Message, seconds: float, descriptors: Sequence[int] = ()
+    ) -> wire.Message:
+        """Wake the worker and wait for its reply. It is left running."""
+        assert self.pid
+        self.output, self.timed_out = Output(self.limits.output_characters, self.folder), False
+        unsent, received = memoryview(wire.pack(request)), bytearray()
+        events = select.poll()
+        events.register(self._pipe, select.POLLIN)
+        events.register(self._channel, select.POLLIN | select.POLLOUT)
+        started, queued = time.monotonic(), usage.queued_seconds(self.pid)
+        next_look = started + _TICK_SECONDS
+
+        def clock() -> float:
+            """Waiting for a processor is not the agent's doing, so it is not charged."""
+            assert self.pid
+            passed = time.monotonic() - started
+            return max(passed - usage.queued_seconds(self.pid) + queued, passed / MAX_SLOWDOWN)
+
+        os.killpg(self.pid, signal.SIGCONT)
+        while True:
+            for ready, event in events.poll(1000 * _TICK_SECONDS):
+                if ready == self._pipe:
+                    if not self._read_output():
+                        events.unregister(ready)
+                    continue
+                try:
+                    if event == select.POLLOUT:
+                        unsent, descriptors = unsent[self._send(unsent, descriptors) :], ()
+                        if not unsent:
+                            events.modify(ready, select.POLLIN)
+                    elif (reply := self._receive(received)) is not None:
+                        self.charged = clock()
+                        return reply
+                except (ConnectionError, EOFError):
+                    events.unregister(ready)  # Its exit, or else the clock, will end the wait.
+            if (now := time.monotonic()) >= next_look:
+                next_look = now + _TICK_SECONDS
+                computed = self._look().cpu_seconds - self._cpu_seconds
+                self._check_clock(max(clock(), computed), seconds)
+
+    def stop(self) -> None:
+        assert self.pid
+        os.killpg(self.pid, signal.SIGSTOP)
+
+    def settle(self) -> None:
+        """After a reply: stop the worker, and see that it has kept to the limits."""
+        self.stop()
+        if self.timed_out:
+            self._kill_children()
+        self._read_output()
+        self._cpu_seconds = self._look().cpu_seconds
+
+    def kill(self) -> None:
+        """Returns once every process is gone."""
+        if self.pid:
+            os.killpg(self.pid, signal.SIGKILL)
+            with contextlib.suppress(ChildProcessError):
+                while True:
+                    os.waitpid(-self.pid, 0)
+        self.pid = None
+        self._read_output()
+        self._channel.close()
+        os.close(self._pipe)
+
+    def _send(self, data: memoryview, descriptors: Sequence[int]) -> int:
+        if descriptors:
+            return socket.send_fds(self._channel, [data], descriptors)
+        return self._channel.send(data)
+
+    def _receive(self, received: bytearray) -> wire.Message | None:
+        if not (chunk := self._channel.recv(2**16)):
+            raise EOFError
+        received += chunk
+        try:
+            return wire.unpack(received, worker.MAX_REPLY_BYTES)
+        except wire.WireError:
+            raise LostError("The code broke the interpreter.") from None
+
+    def _read_output(self) -> bool:
+        """False once nothing can write any more."""
+        try:
+            chunk = os.read(self._pipe, 2**20)
+        except BlockingIOError:
+            return True
+        self.output.add(chunk)
+        return bool(chunk)
+
+    def _look(self) -> usage.Usage:
+        assert self.pid
+        if self._cancelled.is_set():
+            raise LostError("The episode was closed.")
+        # It is not reaped before `kill`, so its number cannot pass to another episode's process.
+        if ended := os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            if ended.si_code == os.CLD_EXITED:
+                raise LostError(f"The interpreter exited with code {ended.si_status}.")
+            raise LostError(f"The interpreter was killed by signal {ended.si_status}.")
+        pids = usage.members(self.pid)
+        for pid in set(pids) - {self.pid}:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
+        used = usage.measure(pids)
+        if problem := usage.excess(used, pids, self.folder, self.limits):
+            raise LostError(problem)
+        return used
+
+    def _check_clock(self, charged: float, seconds: float) -> None:
+        assert self.pid
+        if self.timed_out and charged > self._kill_at:
+            raise LostError("")
+        if not self.timed_out and charged > seconds:
+            self.timed_out, self._kill_at = True, charged + GRACE_SECONDS
+            os.kill(self.pid, worker.INTERRUPT)
+            self._kill_children()
+
+    def _kill_children(self) -> None:
+        assert self.pid
+        for pid in set(usage.members(self.pid)) - {self.pid}:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)

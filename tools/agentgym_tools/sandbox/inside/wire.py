@@ -1,0 +1,60 @@
+"""Messages: a JSON object after its length. Every reader sets a limit on that length."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+VERSION = 1
+MAX_BYTES = 2**24
+"""For one message, in either direction."""
+
+Message = dict[str, Any]
+
+
+class WireError(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    memory_mb: int
+    processes: int
+    disk_mb: int
+    output_characters: int
+
+
+def pack(message: Message, limit: int = MAX_BYTES) -> bytes:
+    body = json.dumps(message).encode()
+    if len(body) > limit:
+        raise WireError(f"a message is over {limit:,} bytes long")
+    return len(body).to_bytes(4) + body
+
+
+def unpack(buffer: bytearray, limit: int = MAX_BYTES) -> Message | None:
+    """Take the first message off `buffer`, if all of it is there."""
+    if len(buffer) < 4:
+        return None
+    length = int.from_bytes(buffer[:4])
+    if length > limit:
+        raise WireError(f"a message is over {limit:,} bytes long")
+    if len(buffer) < 4 + length:
+        return None
+    try:
+        message = json.loads(buffer[4 : 4 + length])
+    except (ValueError, RecursionError):
+        message = None
+    if not isinstance(message, dict):
+        raise WireError("a message is not a JSON object")
+    del buffer[: 4 + length]
+    return message
+
+
+def receive(read: Callable[[int], bytes], buffer: bytearray) -> Message | None:
+    """The next message, or None at the end of the stream."""
+    while (message := unpack(buffer)) is None:
+        if not (chunk := read(2**16)):
+            return None
+        buffer += chunk
+    return message

@@ -1,0 +1,97 @@
+"""A Python interpreter in the sandbox, as the host holds it."""
+
+import asyncio
+import contextlib
+import weakref
+from dataclasses import dataclass, field
+from typing import Self
+
+from pydantic import Field
+
+from agentgym.errors import ForkError
+from agentgym.settings import Settings
+from agentgym.threads import call
+from agentgym_tools.sandbox import backends
+from agentgym_tools.sandbox.connection import Connection, SandboxError
+from agentgym_tools.sandbox.inside import wire
+
+MAX_CODE_CHARACTERS = 2**20
+
+
+class SandboxSettings(Settings):
+    backend: backends.Backend = "auto"
+    seconds: float = Field(5, gt=0, le=3600)
+    """For each call."""
+    memory_mb: int = Field(512, ge=64, le=2**20)
+    processes: int = Field(16, ge=1, le=1024)
+    """Threads count too."""
+    disk_mb: int = Field(32, ge=1, le=1024)
+    output_characters: int = Field(2000, ge=20, le=100_000)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The text in it is the agent's to choose."""
+
+    output: str = ""
+    error: str | None = None
+    value: str | None = None
+    """What `call` returned."""
+    timed_out: bool = False
+    lost: bool = False
+    """The variables and files are gone. The next call gets an empty interpreter."""
+    seconds: float = field(default=0.0, compare=False)
+    """How long it took, if it finished."""
+
+
+class Interpreter:
+    """It costs nothing until its first call. It ends when it is closed, or no longer held."""
+
+    def __init__(self, connection: Connection, settings: SandboxSettings) -> None:
+        self._connection, self._settings = connection, settings
+        self._name = next(connection.names)
+        self._release = weakref.finalize(self, connection.tell, {"do": "close", "name": self._name})
+
+    @classmethod
+    async def open(cls, seed: int, settings: SandboxSettings) -> Self:
+        backend = settings.backend
+        self = cls(backends.running(backend) or await call(backends.connect, backend), settings)
+        limits = settings.model_dump(exclude={"backend"})
+        self._connection.tell(
+            {"do": "open", "name": self._name, "seed": int(seed), "limits": limits}
+        )
+        return self
+
+    async def run(self, code: str) -> Outcome:
+        return await self._execute({"do": "run", "text": code}, self._settings.seconds)
+
+    async def call(self, function: str, text: str, seconds: float) -> Outcome:
+        """Call a function that `run` defined, which takes text and returns text."""
+        return await self._execute({"do": "call", "function": function, "text": text}, seconds)
+
+    async def fork(self) -> Self:
+        twin = type(self)(self._connection, self._settings)
+        reply = await self._ask({"do": "fork", "twin": twin._name})
+        if "failure" in reply:
+            await twin.close()
+            raise ForkError(f"The interpreter could not be copied: {reply['failure']}")
+        return twin
+
+    async def close(self) -> None:
+        if self._release.detach():
+            with contextlib.suppress(SandboxError):
+                request = {"do": "close", "name": self._name}
+                await asyncio.wrap_future(self._connection.ask(request))
+
+    async def _execute(self, request: wire.Message, seconds: float) -> Outcome:
+        if len(request["text"]) > MAX_CODE_CHARACTERS:
+            return Outcome(error=f"The input is over {MAX_CODE_CHARACTERS:,} characters long.")
+        reply = await self._ask({**request, "seconds": seconds})
+        if "failure" in reply:
+            raise SandboxError(f"The sandbox failed: {reply['failure']}")
+        return Outcome(**reply)
+
+    async def _ask(self, request: wire.Message) -> wire.Message:
+        if not self._release.alive:
+            raise SandboxError("The interpreter is closed.")
+        return await asyncio.wrap_future(self._connection.ask({**request, "name": self._name}))
