@@ -1,10 +1,12 @@
 """Reading text and JSON files as people really save them."""
 
 import codecs
+import functools
 import gzip
 import io
 import itertools
 import json
+import logging
 import re
 import zlib
 from collections.abc import Iterator
@@ -24,11 +26,19 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_BETWEEN_RECORDS = re.compile(r"[\s,\x1a]*")
+# Western text has its accents among ASCII letters, and no valid UTF-8 beside them.
+_NOT_WESTERN = re.compile(
+    "[^\x01-\x7f\udc80-\udcff]|[\udc81\udc8d\udc8f\udc90\udc9d]|[\udc80-\udcff]{4}"
+)
+_NOTES = ("#", "//", "```")  # Comments, and the fence that a chat puts around a file.
+_BETWEEN_RECORDS = re.compile(r"(?:[\s,\x1a]|(?:#|//|```).*)*+")
 
 
-def read_lines(path: Path, limit: int = MAX_CHARACTERS) -> Iterator[str]:
-    """Lines of UTF-8, or of UTF-16 or UTF-32 with a byte-order mark, gzipped or not."""
+def read_lines(path: Path, limit: int = MAX_CHARACTERS, *, windows: bool = False) -> Iterator[str]:
+    """Lines of UTF-8, or of UTF-16 or UTF-32 with a byte-order mark, gzipped or not.
+
+    With `windows`, also of Windows-1252, in which Excel saves CSV. That is a guess, so it warns.
+    """
     try:
         with path.open("rb") as raw:
             stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
@@ -39,7 +49,10 @@ def read_lines(path: Path, limit: int = MAX_CHARACTERS) -> Iterator[str]:
                 if len(line) > limit:
                     raise AgentGymError(f"{path}, line {number}: over {limit:,} characters long.")
                 if "\x00" in line or _UNDECODED.search(line):
-                    raise AgentGymError(f"{path}, line {number}: not UTF-8 text. Save it as UTF-8.")
+                    if not windows or _NOT_WESTERN.search(line):
+                        raise AgentGymError(f"{path}, line {number}: {_not_text(line)}")
+                    _warn_once(f"{path} is not UTF-8, so it is read as Windows-1252.")
+                    line = line.encode(errors="surrogateescape").decode("cp1252")
                 yield line.lstrip("\ufeff")  # On any line, as files get joined end to end.
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
@@ -64,8 +77,23 @@ def read_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         yield place, record
 
 
+def holds_data(line: str) -> bool:
+    text = line.lstrip().rstrip("\x1a")
+    return bool(text) and not text.startswith(_NOTES)
+
+
+def _not_text(line: str) -> str:
+    cause = " (it holds a NUL byte)" if "\x00" in line else ""
+    return f"not UTF-8 text{cause}. Save it as UTF-8."
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("agentgym").warning(message)
+
+
 def _json_values(path: Path) -> Iterator[tuple[int, Any]]:
-    lines = ((number, line) for number, line in enumerate(read_lines(path), 1) if line.strip())
+    lines = (each for each in enumerate(read_lines(path), 1) if holds_data(each[1]))
     first = next(lines, None)
     if first is None:
         return
@@ -74,12 +102,15 @@ def _json_values(path: Path) -> Iterator[tuple[int, Any]]:
         for number, line in itertools.chain([first], lines):
             yield from _decode_all(path, line.rstrip(), number)
         return
-    text = read_text(path).rstrip()
+    rest = read_text(path).split("\n")[first[0] - 1 :]
+    while not holds_data(rest[-1]):
+        rest.pop()
+    text = "\n".join(rest).rstrip()
     if start.startswith("["):
         if not text.endswith("]"):
             raise AgentGymError(f"{path}: the JSON array is never closed. Is the file cut short?")
         text = text.replace("[", " ", 1)[:-1]
-    yield from _decode_all(path, text, 1)
+    yield from _decode_all(path, text, first[0])
 
 
 def _decode_all(path: Path, text: str, first_line: int) -> Iterator[tuple[int, Any]]:

@@ -27,7 +27,7 @@ class ToolError(Exception):
     """
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Tool:
     """A function that an agent can call. `tool` makes one from type hints and a docstring."""
 
@@ -50,6 +50,8 @@ class Tool:
     """In characters. A longer result loses its middle."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.read_only, bool):  # The text `no` would count as true.
+            raise AgentGymError(f"The read_only of {self.name} must be true or false.")
         for tag in (self.tag, self.result_tag):
             if tag is not None and not _TAG.fullmatch(tag):
                 raise AgentGymError(f"The tool {self.name} cannot have the tag '{tag}'.")

@@ -18,7 +18,7 @@ ANSWER_COLUMNS = (
 )
 _ALIAS_COLUMNS = ("answer_aliases", "aliases")
 _ANSWER_KEYS = ("target", "text", "value", "answer", "aliases")
-_FINAL_ANSWER = re.compile(r"(?:^|\s)#### *([^\n#]+)\Z")
+_FINAL_ANSWER = re.compile(r"(?:^|\s)#### *+([^\n#]+)\Z")
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,13 @@ def to_task(
     if asked is None:  # MBPP's name for it, but often a passage beside a question.
         asked = find(record, "text")
     if not (question := _question(asked)):
-        raise AgentGymError(f"{place}: no question. {_advice(record, 'question')}")
+        raise AgentGymError(f"{place}: {_lacks(record, 'question', QUESTION_COLUMNS, columns)}")
     gold = [mapped.get("answer", find(record, *ANSWER_COLUMNS))]
     if "answer" not in mapped:
         gold.append(find(record, *_ALIAS_COLUMNS))
     answers = tuple(dict.fromkeys(_answers(gold)))
     if need_answers and not answers:
-        raise AgentGymError(f"{place}: no answer. {_advice(record, 'answer')}")
+        raise AgentGymError(f"{place}: {_lacks(record, 'answer', ANSWER_COLUMNS, columns)}")
     return Task(question, answers, {**record, **mapped}, place)
 
 
@@ -62,8 +62,8 @@ def find(record: Mapping[str, Any], *names: str) -> Any:
     for name in names:
         if name in record:
             return record[name]
-        if _plain(name) in keys:
-            return record[keys[_plain(name)]]
+        if plain_name(name) in keys:
+            return record[keys[plain_name(name)]]
         outer, dot, inner = name.partition(".")
         inside = find(record, outer) if dot else None
         if isinstance(inside, Mapping) and (value := find(inside, inner)) is not None:
@@ -72,17 +72,19 @@ def find(record: Mapping[str, Any], *names: str) -> Any:
 
 
 def is_usual(name: str) -> bool:
-    return _plain(name) in map(_plain, (*QUESTION_COLUMNS, *ANSWER_COLUMNS, "text", "contents"))
+    return plain_name(name) in map(
+        plain_name, (*QUESTION_COLUMNS, *ANSWER_COLUMNS, "text", "contents")
+    )
 
 
 @functools.lru_cache(maxsize=1024)
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name.casefold())
 
 
 @functools.lru_cache(maxsize=256)
 def _by_plain_name(keys: tuple[Any, ...]) -> dict[str, Any]:
-    return {_plain(str(key)): key for key in reversed(keys)}
+    return {plain_name(str(key)): key for key in reversed(keys)}
 
 
 def _question(value: Any) -> str:
@@ -91,8 +93,8 @@ def _question(value: Any) -> str:
     if isinstance(value, Mapping):
         return "" if value.get("role") == "assistant" else _question(find(value, "content", "text"))
     # Line ends are kept, as code may have to follow on from the question.
-    text = value if isinstance(value, str) else _scalar(value)
-    return text.strip(" \t\xa0") if text.strip() else ""
+    text = _scalar(value)
+    return text.strip(" \t") if text.strip() else ""
 
 
 def _answers(value: Any) -> list[str]:
@@ -113,11 +115,18 @@ def _scalar(value: Any) -> str:
         return ""
     if isinstance(value, float):  # A spreadsheet's 18.0 is 18, and 1e-07 is written out.
         return format(Decimal(repr(value)), "f").removesuffix(".0")
-    return json.dumps(value) if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return json.dumps(value)
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return text.replace("\xa0", " ")  # No-break spaces come with text copied from the web.
 
 
-def _advice(record: Mapping[str, Any], name: str) -> str:
-    return f"{_listing(record)} To name another, set columns={{{name}: NAME}}."
+def _lacks(
+    record: Mapping[str, Any], name: str, usual: Sequence[str], columns: Mapping[str, str]
+) -> str:
+    if name in columns or _by_plain_name(tuple(record)).keys() & map(plain_name, usual):
+        return f"the {name} is empty."
+    return f"no {name}. {_listing(record)} To name one of them, set columns={{{name}: NAME}}."
 
 
 def _listing(record: Mapping[str, Any]) -> str:

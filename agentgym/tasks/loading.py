@@ -36,7 +36,7 @@ def read_tasks(
         return records
     if not all(isinstance(each, str | os.PathLike) for each in source):
         raise AgentGymError("tasks must be all files or all records.")
-    files = tuple((os.fspath(each), _version(each)) for each in source)
+    files = tuple((os.fspath(each), file_version(each)) for each in source)
     return _load(files, tuple(columns.items()), need_answers)
 
 
@@ -56,7 +56,8 @@ def _load(
     return tuple(tasks)
 
 
-def _version(name: str | os.PathLike[str]) -> object:
+def file_version(name: str | os.PathLike[str]) -> object:
+    """Changes when the file does."""
     try:
         status = Path(name).expanduser().stat()
     except (OSError, ValueError, RuntimeError):

@@ -9,7 +9,7 @@ from agentgym import extras
 from agentgym.errors import AgentGymError, describe, suggest
 from agentgym.tasks.json_layouts import json_rows
 from agentgym.tasks.tables import table_rows
-from agentgym.text_files import read_lines
+from agentgym.text_files import holds_data, read_lines
 
 Row = tuple[str, dict[str, Any]]
 
@@ -25,6 +25,8 @@ def read_rows(source: str | os.PathLike[str], *, header: Sequence[str] = ()) -> 
         return _data_set_rows(name)
     path = Path(name).expanduser()
     try:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise AgentGymError(f"{path} is a pipe or a device. Save it to a file first.")
         with path.open("rb") as file:
             magic = file.read(4)
     except (OSError, ValueError) as error:
@@ -34,12 +36,16 @@ def read_rows(source: str | os.PathLike[str], *, header: Sequence[str] = ()) -> 
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         raise AgentGymError(f"{path} is a workbook or a zip file. Unpack it, or save it as CSV.")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    start = next((line.strip()[0] for line in read_lines(path) if line.strip()), "")
-    if suffix in (".json", ".jsonl", ".ndjson") or (
-        start in ("{", "[") and suffix not in (".csv", ".tsv")
-    ):
-        return json_rows(path, whole=suffix not in (".jsonl", ".ndjson"))
+    if suffix in (".jsonl", ".ndjson"):
+        return json_rows(path, whole=False)
+    if suffix == ".json" or (suffix not in (".csv", ".tsv") and _starts_as_json(path)):
+        return json_rows(path, whole=True)
     return table_rows(path, header)
+
+
+def _starts_as_json(path: Path) -> bool:
+    first = next(filter(holds_data, read_lines(path, windows=True)), "")
+    return first.lstrip().startswith(("{", "["))
 
 
 def _unreadable(path: Path, error: Exception) -> str:
@@ -76,14 +82,14 @@ def _data_set_rows(source: str) -> Iterator[Row]:
     try:
         if (folder / "dataset_dict.json").is_file() or (folder / "state.json").is_file():
             data = datasets.load_from_disk(folder)
-            data = data[split] if split and isinstance(data, dict) else data
         else:
             data = datasets.load_dataset(name, config, split=split)
     except Exception as error:  # The library has no common base for its errors.
         raise AgentGymError(f"Could not load {source}: {describe(error):.400}") from error
     if isinstance(data, dict):
-        if len(data) != 1:
+        split = split or (next(iter(data)) if len(data) == 1 else None)
+        if split not in data:
             raise AgentGymError(f"Name a split, as in hf:{name}:SPLIT. It has {', '.join(data)}.")
-        [data] = data.values()
+        data = data[split]
     for number, record in enumerate(data, 1):
         yield f"{source}, row {number}", record

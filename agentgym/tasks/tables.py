@@ -1,15 +1,124 @@
-"""The rows of a CSV or TSV file. Every cell stays text, so `007` keeps its zeros."""
+"""The rows of a CSV or TSV file. A cell stays text, so `007` keeps its zeros."""
 
+import ast
 import csv
-from collections.abc import Iterator, Sequence
+import itertools
+import json
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from agentgym.errors import AgentGymError
+from agentgym.tasks.columns import is_usual, plain_name
 from agentgym.text_files import read_lines
 
+HEADER_LINES = 50
+MAX_CELL = 2**24
+_STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+_LIST = re.compile(rf"\[\s*+(?:(?:{_STRING})[\s,]*+)++\]")
+_FORCED_TEXT = re.compile(r'="([^"]*)"')  # How a spreadsheet is told to keep 007.
 
-def table_rows(path: Path, header: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    delimiter = max(",;\t", key=next(read_lines(path), "").count)
-    reader = csv.DictReader(read_lines(path), delimiter=delimiter)
-    for record in reader:
-        yield f"{path}, line {reader.line_num}", record
+
+def table_rows(path: Path, expected: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+    lines = read_lines(path, windows=True)
+    head = list(itertools.islice(lines, HEADER_LINES))
+    if not (found := _find_header(head, expected)):
+        return
+    start, delimiter, names = found
+    named = [plain_name(name) for name in names if name]
+    if len(set(named)) < len(named):
+        twice = next(name for name in names if named.count(plain_name(name)) > 1)
+        raise AgentGymError(f"{path}, line {start + 1}: two columns are called '{twice}'.")
+    body = itertools.chain(head[start + 1 :], lines)
+    for line, cells in _split(path, body, delimiter, start + 2):
+        place, trimmed = f"{path}, line {line}", _trim(cells)
+        # Files that are joined end to end repeat the header, and a chat puts a fence around one.
+        if trimmed in ([], names, ["```"]):
+            continue
+        if len(trimmed) > len(names):
+            raise AgentGymError(
+                f"{place}: {len(trimmed)} cells under {len(names)} columns. "
+                f"Put double quotes around a cell that holds {delimiter!r}."
+            )
+        row = zip(names, itertools.chain(cells, itertools.repeat("")), strict=False)
+        yield place, {name: _cell(cell) for name, cell in row if name}
+
+
+def _find_header(head: list[str], expected: Sequence[str]) -> tuple[int, str, list[str]] | None:
+    """Its line, its separator and its names. A title or notes may come before it."""
+    wanted = set(map(plain_name, expected))
+    first = None
+    for index, line in enumerate(head):
+        if line.strip().lower()[:-1] == "sep=":
+            continue
+        readings = []
+        for delimiter in "\t,;|":  # A lone column gets the tab, so that its commas stay text.
+            names = _trim(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+            known = sum(is_usual(name) or plain_name(name) in wanted for name in names)
+            readings.append((known, len(names), delimiter, names))
+        known, width, delimiter, names = max(readings, key=lambda reading: reading[:2])
+        # One usual word in a row as wide as the first may well be data.
+        if known > 1 or (known and (first is None or sum(map(bool, first[2])) < max(width, 2))):
+            return index, delimiter, names
+        if first is None and min(reading[1] for reading in readings):
+            first = index, delimiter, names
+    return first
+
+
+def _split(
+    path: Path, lines: Iterator[str], delimiter: str, number: int
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row's first line and its cells."""
+    again: deque[str] = deque()
+    taken: list[str] = []
+
+    def feed() -> Iterator[str]:
+        while line := again.popleft() if again else next(lines, ""):
+            taken.append(line)
+            yield line
+
+    while True:
+        taken.clear()
+        try:
+            cells = next(
+                csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True)
+            )
+        except StopIteration:
+            return
+        except csv.Error as error:
+            if delimiter != "\t":
+                raise AgentGymError(
+                    f"{path}, line {number}: not valid CSV ({error}). Close each quoted cell, "
+                    "and double any quote inside one."
+                ) from error
+            # Most TSV has no quoting, so this quote is text.
+            cells = taken[0].rstrip("\n").split("\t")
+            again.extendleft(reversed(taken[1:]))
+            del taken[1:]
+        yield number, cells
+        number += len(taken)
+
+
+def _trim(cells: Iterable[str]) -> list[str]:
+    trimmed = [cell.strip().strip("\x1a") for cell in cells]
+    while trimmed and not trimmed[-1]:
+        trimmed.pop()
+    return trimmed
+
+
+def _cell(text: str) -> str | list[str]:
+    """A list of quoted strings, as JSON, Python or NumPy writes one, is a list."""
+    if forced := _FORCED_TEXT.fullmatch(text):
+        return forced[1]
+    if not _LIST.fullmatch(text.strip()):
+        return text
+    try:
+        return list(json.loads(text))
+    except ValueError:
+        try:
+            return [ast.literal_eval(item) for item in re.findall(_STRING, text)]
+        except (SyntaxError, ValueError):
+            return text

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from agentgym import AgentGymError, Task, Toolset
+from agentgym import AgentGymError, Task, ToolError, Toolset
 from agentgym.errors import suggest
 from agentgym.threads import call
 from agentgym.user_code import load_object
@@ -127,7 +127,10 @@ class Rewards:
         """Each part's score, before its weight."""
         scores = {}
         for name, grader in self._graders.items():
-            value = await call(grader or getattr(env, f"reward_{name}"), attempt)
+            try:
+                value = await call(grader or getattr(env, f"reward_{name}"), attempt)
+            except ToolError:  # The agent broke what is graded, and must not escape its score.
+                value = 0.0
             value = value.item() if hasattr(value, "item") else value
             if not _is_number(value):
                 raise AgentGymError(f"The reward {name} returned {value!r:.80}, not a number.")

@@ -147,7 +147,8 @@ class TaskEnv(Env):
             self.task, answer or "", self.calls, self.replies, self._invalid_turns, self.toolsets
         )
         scores = await self._rewards.score(self, attempt)
-        parts = {name: weight * scores[name] for name, weight in self._rewards.weights.items()}
+        weights = self._rewards.weights
+        parts = {name: weight * scores[name] for name, weight in weights.items() if weight}
         outcome = {"success": scores[self._rewards.decider] >= 1, "scores": scores}
         return Step(
             observation,

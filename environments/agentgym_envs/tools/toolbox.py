@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from agentgym import AgentGymError, Task, Tool, Toolset, tool
@@ -46,11 +46,16 @@ class Toolbox:
         return "replay" if "replay" in kinds else "native"
 
     async def open(self, seed: int, task: Task) -> None:
-        for toolset in self.toolsets:
-            self._opened.append(toolset)
-            await call(toolset.open, seed)
-            await call(toolset.set_up, task)
-        self._list_tools()
+        try:
+            for toolset in self.toolsets:
+                self._opened.append(toolset)
+                await call(toolset.open, seed)
+                await call(toolset.set_up, task)
+            self._list_tools()
+        except Exception:
+            with suppress(Exception):  # The first failure is the one to report.
+                await self.close()
+            raise
 
     async def fork(self) -> "Toolbox":
         twin = Toolbox(())
