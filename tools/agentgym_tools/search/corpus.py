@@ -50,7 +50,7 @@ def to_passage(record: Mapping[str, Any]) -> Passage:
         first, line_break, rest = _text(text).partition("\n")
         if line_break and (not title or title == _unquoted(first)):
             title, text = _unquoted(first), rest
-    if text is None and not title:
+    if text is None and not find(dict.fromkeys(record, True), "contents", *_TEXT_COLUMNS):
         raise ValueError(
             f"no `text` or `contents`. The columns: {', '.join(map(str, record)):.300}"
         )

@@ -1,0 +1,124 @@
+"""Does the BM25 index scale? Time and peak memory for 100,000 and a million passages.
+
+    python benchmarks/search.py [--json]
+
+The passages are generated: a title of 2 words and 100 more, as in Search-R1's Wikipedia corpus,
+drawn by Zipf's law from a million words. Each index is built in a process of its own, from hashing
+the file to the first query. The peer, at 100,000, is SQLite's FTS5 with its Porter stemmer.
+"""
+
+import argparse
+import asyncio
+import itertools
+import json
+import os
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+SMALL, LARGE = 100_000, 1_000_000
+VOCABULARY, WORDS = 1_000_000, 100
+QUERIES, QUERY_WORDS = 50, 6
+
+
+def measure_indexing(small: int = SMALL, large: int = LARGE) -> dict:
+    """`growth` is the time for each passage at the large size over that at the small one."""
+    with tempfile.TemporaryDirectory() as name:
+        few, many = Path(name, "few.jsonl"), Path(name, "many.jsonl")
+        write_corpus(many, large)
+        with many.open() as source, few.open("w") as target:
+            target.writelines(itertools.islice(source, small))
+        at_small, peer = in_child("agentgym", few), in_child("fts5", few)
+        at_large = in_child("agentgym", many)
+        corpus_mb = round(many.stat().st_size / 1e6)
+    growth = (at_large["seconds"] / large) / (at_small["seconds"] / small)
+    return {
+        "small": {"passages": small, **at_small},
+        "large": {"passages": large, "corpus_mb": corpus_mb, **at_large},
+        "peer": {"passages": small, **peer},
+        "peak_mb": at_large["peak_mb"],
+        "growth": round(growth, 2),
+        "met": at_large["peak_mb"] < 4_000 and growth < 1.5,
+        "ratio": round(peer["seconds"] / at_small["seconds"], 2),
+    }
+
+
+def write_corpus(path: Path, passages: int) -> None:
+    generator = np.random.default_rng(0)
+    # Common words are short, as in English.
+    lengths = 2 + np.log10(np.arange(1, VOCABULARY + 1)) + generator.uniform(0, 3, VOCABULARY)
+    ends = np.cumsum(lengths.astype(int)).tolist()
+    letters = generator.integers(97, 123, ends[-1], dtype=np.uint8).tobytes().decode()
+    words = np.array([letters[a:b] for a, b in itertools.pairwise([0, *ends])], dtype=object)
+    shares = np.cumsum(1 / np.arange(1, VOCABULARY + 1))
+    with path.open("w") as file:
+        for start in range(0, passages, 10_000):
+            draws = generator.uniform(0, shares[-1], (min(10_000, passages - start), 2 + WORDS))
+            for number, row in enumerate(words[shares.searchsorted(draws)].tolist(), start):
+                contents = f'"{row[0]} {row[1]}"\n{" ".join(row[2:])}'
+                file.write(json.dumps({"id": str(number), "contents": contents}) + "\n")
+
+
+def in_child(engine: str, corpus: Path) -> dict:
+    command = [sys.executable, __file__, "--child", engine, str(corpus)]
+    environment = {**os.environ, "AGENTGYM_CACHE": str(corpus.parent)}
+    return json.loads(subprocess.check_output(command, env=environment))
+
+
+def index_with_agentgym(corpus: Path):
+    from agentgym_tools.search import SearchTools
+
+    start = time.perf_counter()
+    retriever, loop = SearchTools(corpus).retriever, asyncio.new_event_loop()
+    seconds = time.perf_counter() - start
+    return seconds, lambda words: loop.run_until_complete(retriever.search(" ".join(words), 3))
+
+
+def index_with_fts5(corpus: Path):
+    start = time.perf_counter()
+    database = sqlite3.connect(corpus.with_suffix(".db"))
+    with database, corpus.open() as lines:
+        database.execute("CREATE VIRTUAL TABLE passages USING fts5(contents, tokenize=porter)")
+        rows = ([json.loads(line)["contents"]] for line in lines)
+        database.executemany("INSERT INTO passages VALUES (?)", rows)
+    seconds = time.perf_counter() - start
+    select = "SELECT contents FROM passages WHERE passages MATCH ? ORDER BY rank LIMIT 3"
+    return seconds, lambda words: database.execute(select, [" OR ".join(words)]).fetchall()
+
+
+def measure_here(engine: str, corpus: Path) -> dict:
+    seconds, search = {"agentgym": index_with_agentgym, "fts5": index_with_fts5}[engine](corpus)
+    times = []
+    with corpus.open() as lines:
+        for line in itertools.islice(lines, QUERIES):
+            start = time.perf_counter()
+            assert search(json.loads(line)["contents"].split()[-QUERY_WORDS:])
+            times.append(time.perf_counter() - start)
+    # Not getrusage, whose peak starts at the parent's. Mapped pages of the index count too.
+    peak_kib = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return {
+        "seconds": round(seconds, 2),
+        "peak_mb": round(int(peak_kib) * 1024 / 1e6),
+        "query_ms": round(1000 * statistics.median(times), 2),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.child:
+        print(json.dumps(measure_here(arguments.child[0], Path(arguments.child[1]))))
+    else:
+        print(json.dumps(measure_indexing(), indent=None if arguments.json else 2))
+
+
+if __name__ == "__main__":
+    main()
