@@ -59,7 +59,9 @@ async def check_env(
     *,
     seeds: int = 3,
     limits: Limits | None = None,
+    side_effects: bool = False,
 ) -> list[Finding]:
+    """An environment with side effects is stepped only if `side_effects` allows it."""
     factory = env_factory(env_id, options)
     await Session(factory).close()  # Bad options are the user's mistake, not a finding.
     findings = []
@@ -76,7 +78,8 @@ async def check_env(
         try:
             for seed in range(seeds):
                 async with AsyncExitStack() as cleanup:
-                    await check(_Checker(factory, limits or Limits(), cleanup), seed)
+                    checker = _Checker(factory, limits or Limits(), cleanup, side_effects)
+                    await check(checker, seed)
             findings.append(Finding(name, "passed"))
         except _SkippedError as reason:
             findings.append(Finding(name, "skipped", str(reason)))
@@ -88,8 +91,11 @@ async def check_env(
 
 
 class _Checker:
-    def __init__(self, factory: Callable[[], Env], limits: Limits, cleanup: AsyncExitStack) -> None:
+    def __init__(
+        self, factory: Callable[[], Env], limits: Limits, cleanup: AsyncExitStack, may_write: bool
+    ) -> None:
         self._factory, self._limits, self._cleanup = factory, limits, cleanup
+        self._may_write = may_write
 
     async def limits(self, seed: int) -> None:
         trace = await self._play(seed)
@@ -114,7 +120,7 @@ class _Checker:
                 if action is trace.actions[0]:  # Another episode, as in a real batch.
                     await self._timed(other.reset(seed + 1_000))
                 random.random()
-                same = await self._timed(session.step(action)) == step
+                same = await self._step(session, action) == step
             if not same:
                 raise _FailedError(
                     f"Seed {seed} and the same actions gave another episode on {attempt}. Draw "
@@ -123,19 +129,22 @@ class _Checker:
 
     async def fork(self, seed: int) -> None:
         parent = self._open()
+        await self._timed(parent.reset(seed))  # Its tools may settle the kind only now.
         if parent.env.fork_kind == "none":
             raise _SkippedError("fork_kind is 'none'.")
+        if parent.env.fork_kind == "replay" and parent.env.side_effects:
+            raise _SkippedError("It has side effects, so it is never replayed.")
         trace = await self._play(seed)
         middle = len(trace.actions) // 2
         await self._timed(parent.reset(seed, trace.task))
         for action in trace.actions[:middle]:
-            await self._timed(parent.step(action))
+            await self._step(parent, action)
         twin = await self._timed(parent.fork())
         self._cleanup.push_async_callback(twin.close)
         rest = trace.actions[middle:]
-        if [await self._timed(twin.step(action)) for action in rest] != trace.steps[middle:]:
+        if [await self._step(twin, action) for action in rest] != trace.steps[middle:]:
             raise _FailedError("A fork went on differently from its parent.")
-        if [await self._timed(parent.step(action)) for action in rest] != trace.steps[middle:]:
+        if [await self._step(parent, action) for action in rest] != trace.steps[middle:]:
             raise _FailedError("Stepping a fork changed its parent.")
 
     async def bad_actions(self, seed: int) -> None:
@@ -144,7 +153,9 @@ class _Checker:
             if done:
                 await self._timed(session.reset(seed))
             try:
-                done = (await self._timed(session.step(action))).done
+                done = (await self._step(session, action)).done
+            except _SkippedError:
+                raise
             except Exception as error:
                 raise _FailedError(
                     f"The action {action[:40]!r} raised {locate(error)}. Answer a bad action with "
@@ -180,7 +191,9 @@ class _Checker:
                 raise _FailedError("The choices depend on something that the agent is not shown.")
 
     async def expert(self, seed: int) -> None:
-        if not self._open().env.has_expert:
+        session = self._open()
+        await self._timed(session.reset(seed))
+        if not session.env.has_expert:
             raise _SkippedError("It has no expert.")
         trace = await self._play(seed, expert=True)
         for action, step in zip(trace.actions, trace.steps, strict=True):
@@ -202,13 +215,18 @@ class _Checker:
                 action = await self._timed(session.expert())
             else:
                 action = await _random_action(observation.choices, derive_seed("check", seed, turn))
-            step = await self._timed(session.step(action))
+            step = await self._step(session, action)
             trace.actions.append(action)
             trace.steps.append(step)
             observation = step.observation
             if step.done:
                 break
         return trace
+
+    async def _step(self, session: Session, action: str) -> Any:
+        if session.env.side_effects and not self._may_write:
+            raise _SkippedError("It has side effects. --side-effects plays it all the same.")
+        return await self._timed(session.step(action))
 
     async def _timed(self, work: Awaitable[Any]) -> Any:
         try:

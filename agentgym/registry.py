@@ -1,7 +1,9 @@
 """Environment ids, and what each one builds."""
 
+import functools
 import inspect
 import re
+import sys
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -31,6 +33,7 @@ class Registration:
 
 
 _registry: dict[str, Registration] = {}
+_built_in: dict[str, Registration] = {}
 
 
 def register(
@@ -58,11 +61,43 @@ def registrations() -> list[Registration]:
 
 
 def env_factory(env_id: str, options: Mapping[str, Any] | None = None) -> Callable[[], Env]:
-    """A function that builds fresh instances of `env_id`. Unknown options are refused here."""
+    """A function that builds fresh instances of `env_id`. Unknown options are refused here.
+
+    The option `runtime` says where they run, and is not passed on.
+    """
+    options = dict(options or {})
+    runtime = options.pop("runtime", None)
+    if runtime in (None, "local"):
+        return _local_factory(env_id, options)
+    from agentgym.remote.runtime import docker_factory, server_factory
+
+    if isinstance(runtime, str) and re.match("(ws|http)s?://", runtime):
+        return server_factory(runtime, env_id, options)
+    if isinstance(runtime, str) and runtime.partition("?")[0] == "docker":
+        return docker_factory(runtime, *_portable(env_id, options))
+    raise AgentGymError("The runtime is local, docker or ws://HOST:PORT.")
+
+
+def _portable(env_id: str, options: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
+    """A name and options that mean the same in a container, which knows only the built-in ids."""
+    registration = _find(env_id)
+    if registration is _built_in.get(env_id) or ".py:" in env_id:
+        return env_id, options
+    entry = registration.entry
+    build = load_object(entry) if isinstance(entry, str) else entry
+    module = sys.modules.get(getattr(build, "__module__", ""))
+    name, file = getattr(build, "__name__", ""), getattr(module, "__file__", None)
+    if not file or getattr(module, name, None) is not build:
+        raise AgentGymError(f"To run in Docker, {env_id} must be defined at the top of a file.")
+    where = build.__module__ if build.__module__.startswith("agentgym_envs.") else file
+    return f"{where}:{name}", {**registration.options, **options}
+
+
+def _local_factory(env_id: str, options: Mapping[str, Any]) -> Callable[[], Env]:
     registration = _find(env_id)
     entry = registration.entry
     build = load_object(entry) if isinstance(entry, str) else entry
-    arguments = {**registration.options, **(options or {})}
+    arguments = {**registration.options, **options}
     _check_options(env_id, build, arguments)
 
     def factory() -> Env:
@@ -100,8 +135,8 @@ def _find(env_id: str) -> Registration:
 def _check_options(env_id: str, build: Any, options: Mapping[str, Any]) -> None:
     if not callable(build):
         raise AgentGymError(f"{env_id} is not a class or function.")
-    parameters = inspect.signature(build).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+    parameters = _option_names(build)
+    if parameters is None:
         return
     for name in options:
         if name not in parameters:
@@ -109,6 +144,20 @@ def _check_options(env_id: str, build: Any, options: Mapping[str, Any]) -> None:
                 f"{env_id} has no option '{name}'.{suggest(name, parameters)} "
                 f"Its options: {', '.join(parameters) or 'none'}."
             )
+
+
+def _option_names(build: Callable[..., Any]) -> list[str] | None:
+    """None if any name may do. A class that takes `**options` is taken to pass them to its base."""
+    own = [vars(base).get("__init__") for base in getattr(build, "__mro__", ())[:-1]]
+    inherited = [functools.partial(init, None) for init in own if inspect.isfunction(init)][1:]
+    names = []
+    chain: list[Callable[..., Any]] = [build, *inherited]
+    for function in chain:
+        parameters = inspect.signature(function).parameters.values()
+        names += [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            return list(dict.fromkeys(names))
+    return None
 
 
 _plugins_loaded = False
@@ -121,6 +170,9 @@ def _load_plugins() -> None:
     _plugins_loaded = True  # Set first, as the plugins call `register`.
     for plugin in metadata.entry_points(group="agentgym.environments"):
         try:
+            known = set(_registry)
             plugin.load()()
+            if plugin.module.startswith("agentgym_envs."):
+                _built_in.update({name: _registry[name] for name in _registry.keys() - known})
         except Exception as error:  # One broken package must not take the others with it.
             warnings.warn(f"Plugin '{plugin.name}' failed to load: {describe(error)}", stacklevel=2)

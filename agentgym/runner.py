@@ -12,7 +12,7 @@ from pydantic import Field
 from pydantic_core import to_jsonable_python
 
 from agentgym.actions import cut_at_stop
-from agentgym.env import Env, Observation, Step
+from agentgym.env import Observation, Step
 from agentgym.episode import Episode, Message, Turn
 from agentgym.errors import AgentGymError
 from agentgym.lockstep import Lockstep
@@ -37,6 +37,7 @@ class Limits(Settings):
     episode_seconds: float | None = Field(None, gt=0)
     """For a whole attempt, the policy's time included. Past it, the attempt is an error."""
     retries: int = Field(2, ge=0)
+    """An episode with side effects is retried only if it failed before its first action."""
     retry_seconds: float = Field(0.1, ge=0)
     """The pause before the first retry. It doubles each time."""
 
@@ -102,8 +103,10 @@ async def _play_with_retries(
             status="error",
             attempts=attempt + 1,
         )
+        session = None
         try:
-            playing = _play(episode, factory, rollout.policy_seed, policy, limits, wait)
+            session = Session(factory)
+            playing = _play(episode, session, rollout.policy_seed, policy, limits, wait)
             await _within(limits.episode_seconds, "the episode", playing)
             break
         except AgentGymError:
@@ -111,19 +114,21 @@ async def _play_with_retries(
         except Exception as error:
             logger.debug("Attempt %d at %s failed", attempt + 1, rollout.env, exc_info=True)
             episode.status, episode.success, episode.reason = "error", False, locate(error)
+            if session and session.may_have_written:
+                episode.reason += " It is not retried, as that would repeat its side effects."
+                break
     return episode
 
 
 async def _play(
     episode: Episode,
-    factory: Callable[[], Env],
+    session: Session,
     policy_seed: int,
     policy: Policy,
     limits: Limits,
     wait: Callable[[], Awaitable[None]] | None,
 ) -> None:
     """Fill in `episode` turn by turn, so that a failed attempt keeps what led up to it."""
-    session = Session(factory)
     timed = functools.partial(_within, limits.step_seconds)
     states: dict[int, object] = {}
     try:

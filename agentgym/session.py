@@ -15,6 +15,8 @@ class Session:
         self.factory = factory
         self.env = env or factory()
         self.replayed_tool_calls = 0
+        self.may_have_written = False
+        """An action has gone to an environment with side effects, whatever came of it."""
         self._start: tuple[int, int | None] | None = None
         self._actions: list[str] = []
         self._seen = hashlib.blake2b()
@@ -35,6 +37,7 @@ class Session:
             raise AgentGymError("No episode is running. Call reset() first.")
         if not isinstance(action, str):
             raise AgentGymError(f"An action is text, not {type(action).__name__}.")
+        self.may_have_written |= bool(self.env.side_effects)
         step = await call(self.env.step, action)
         if not isinstance(step, Step):
             raise self._wrong_type("step", "Step", step)
@@ -45,7 +48,9 @@ class Session:
 
     async def expert(self) -> str:
         if not self.env.has_expert:
-            raise AgentGymError("This environment has no scripted expert.")
+            raise AgentGymError(
+                "This environment has no scripted expert, or is served without --expert."
+            )
         return str(await call(self.env.expert))
 
     async def fork(self) -> "Session":
@@ -53,9 +58,11 @@ class Session:
             raise ForkError("There is nothing to fork before reset().")
         if self.env.fork_kind == "none":
             raise ForkError(
-                f"{type(self.env).__name__} cannot be forked. Set its fork_kind to 'native' or "
-                "'replay' if a copy is safe."
+                "This environment cannot be forked. Set its fork_kind to 'native' or 'replay' if a "
+                "copy is safe."
             )
+        if self.env.fork_kind == "replay" and self.env.side_effects:
+            raise ForkError("A fork by replay would repeat this environment's side effects.")
         try:
             if self.env.fork_kind == "replay":
                 return await self._replay(*self._start)

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from agentgym.cli import check, doctor, evaluate, listing, play, train
+from agentgym.cli import check, containers, doctor, evaluate, listing, play, serve, train
 from agentgym.cli.terminal import printable
 from agentgym.errors import AgentGymError
 
@@ -19,9 +19,11 @@ app = typer.Typer(
 app.command("list")(listing.list_all)
 app.command("play")(play.play)
 app.command("check")(check.check)
+app.command("serve")(serve.serve)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command("doctor")(doctor.doctor)
+app.add_typer(containers.app, name="containers")
 
 
 class _StderrHandler(logging.Handler):

@@ -1,9 +1,12 @@
 import os
 import platform
 import shutil
+import subprocess
 from importlib import metadata
 
 from agentgym import extras
+from agentgym.containers import docker_problem, engine
+from agentgym.containers.housekeeping import list_images
 from agentgym.errors import describe
 from agentgym.registry import registrations
 from agentgym.training import trainer_function
@@ -21,11 +24,37 @@ def doctor() -> None:
         if absent := extras.missing(extra):
             lines[extra] = f"lacks {', '.join(absent)}. Run: {extras.install_command(extra)}"
         else:
-            lines[extra] = ", ".join(f"{module} {metadata.version(module)}" for module in modules)
+            lines[extra] = ", ".join(map(_with_version, modules))
     if not extras.missing("train"):
         lines["device"] = _device()
+    if not extras.missing("docker"):
+        lines["containers"] = docker_problem() or _images()
+    lines["bubblewrap"] = _bubblewrap()
     for name, text in lines.items():
         print(f"{name:<12} {text}")
+
+
+def _with_version(module: str) -> str:
+    try:
+        return f"{module} {metadata.version(module)}"
+    except metadata.PackageNotFoundError:  # Its distribution has another name.
+        return module
+
+
+def _images() -> str:
+    unbuilt = [image.name for image in list_images() if image.state != "current"]
+    todo = f"To build: {', '.join(unbuilt)}. Run: agentgym containers build"
+    return f"Docker {engine().version()['Version']}. {todo if unbuilt else 'All images are built.'}"
+
+
+def _bubblewrap() -> str:
+    if not (program := shutil.which("bwrap")):
+        return (
+            "missing. It isolates the agent's code without Docker. Run: apt-get install bubblewrap"
+        )
+    trial = [program, "--unshare-all", "--ro-bind", "/", "/", program, "--version"]
+    done = subprocess.run(trial, capture_output=True, text=True, errors="replace")
+    return f"cannot isolate here: {done.stderr.strip()}" if done.returncode else done.stdout.strip()
 
 
 def _device() -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from agentgym import evaluation
-from agentgym.cli.terminal import EnvArgument, JsonOption, SetOption, printable
+from agentgym.cli.terminal import EnvArgument, JsonOption, SetOption, parse_options, printable
 from agentgym.errors import AgentGymError
 from agentgym.progress import ProgressBar
 from agentgym.settings import parse_assignments
@@ -38,7 +38,7 @@ def evaluate(
             model,
             episodes=episodes,
             seed=seed,
-            options=parse_assignments(options or ()),
+            options=parse_options(options),
             sampling=parse_assignments(sampling or ()),
             limits=parse_assignments(limits or ()),
             save=save,

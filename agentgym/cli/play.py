@@ -3,10 +3,9 @@ from typing import Annotated
 
 import typer
 
-from agentgym.cli.terminal import EnvArgument, SetOption, printable
+from agentgym.cli.terminal import EnvArgument, SetOption, parse_options, printable
 from agentgym.env import Observation
 from agentgym.errors import AgentGymError
-from agentgym.settings import parse_assignments
 from agentgym.to_gymnasium import GymEnv, make
 from agentgym.user_code import locate
 
@@ -21,7 +20,7 @@ def play(
 ) -> None:
     """Play one episode in the terminal. Ctrl-D leaves."""
     try:
-        with closing(make(env_id, **parse_assignments(options or ()))) as env:
+        with closing(make(env_id, **parse_options(options))) as env:
             _play(env, seed, task)
     except EOFError:
         print("\nLeft before the end.")

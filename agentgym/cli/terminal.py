@@ -1,9 +1,12 @@
 """What the commands share."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from agentgym.errors import AgentGymError
+from agentgym.settings import parse_assignments
 
 EnvArgument = Annotated[
     str,
@@ -16,6 +19,20 @@ SetOption = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="An option of the environment. Repeatable."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def parse_options(assignments: list[str] | None) -> dict[str, Any]:
+    """`["a.b=1"]` -> `{"a": {"b": 1}}`, as in a recipe."""
+    options: dict[str, Any] = {}
+    for key, value in parse_assignments(assignments or ()).items():
+        *groups, name = key.split(".")
+        level = options
+        for group in groups:
+            level = level.setdefault(group, {})
+            if not isinstance(level, dict):
+                raise AgentGymError(f"{key} cannot be set, as {group} is {level!r:.80}.")
+        level[name] = value
+    return options
 
 
 def printable(text: str) -> str:

@@ -66,7 +66,6 @@ class Container:
     ) -> None:
         self._output: collections.deque[bytes] = collections.deque(maxlen=_KEPT_FRAMES)
         self._ended = threading.Event()
-        self.host_port: int | None = None
         api = engine()
         with explained(f"Could not start a container of {image}"):
             defaults = api.inspect_image(image)["Config"]
@@ -98,20 +97,15 @@ class Container:
                 getattr(lifeline, "_sock", lifeline).settimeout(None)
                 threading.Thread(target=self._listen, args=(lifeline,), daemon=True).start()
                 api.start(self.id)
-                if port and (published := (self._inspect() or {}).get("NetworkSettings")):
-                    for binding in (published["Ports"] or {}).get(f"{port}/tcp") or ():
-                        self.host_port = int(binding["HostPort"])
+                self.host_port = self._published(port) if port else None
             except BaseException:
                 self.stop()
                 raise
 
     @property
     def ended(self) -> bool:
-        """Costs nothing, but can lag a death by a moment. `is_running` asks the engine."""
+        """It lags a death by a moment."""
         return self._ended.is_set()
-
-    def is_running(self) -> bool:
-        return not self.ended and bool((state := self._inspect()) and state["State"]["Running"])
 
     def output(self) -> str:
         """The end of what it has printed."""
@@ -121,11 +115,11 @@ class Container:
         with contextlib.suppress(OSError):  # Gone already, or on its way.
             engine().remove_container(self.id, v=True, force=True)
 
-    def _inspect(self) -> Any:
-        from docker.errors import NotFound
-
-        with contextlib.suppress(NotFound):
-            return engine().inspect_container(self.id)
+    def _published(self, port: int) -> int | None:
+        with contextlib.suppress(OSError):  # It may have ended already.
+            for binding in engine().port(self.id, port) or ():
+                return int(binding["HostPort"])
+        return None
 
     def _listen(self, lifeline: Any) -> None:
         from docker.utils.socket import frames_iter

@@ -9,7 +9,7 @@ import sys
 import tarfile
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from agentgym.containers.blueprint import blueprint, digest, installer_files
@@ -21,24 +21,19 @@ from agentgym.errors import AgentGymError
 OFFICIAL_BASE = f"python:{sys.version_info.major}.{sys.version_info.minor}-slim"
 
 logger = logging.getLogger("agentgym")
-_building = threading.Lock()
+_locks: dict[str, threading.Lock] = {}
 
 
 def ensure_image(name: str, base: str | None = None) -> str:
     """The tag of the image that `containers/NAME.Dockerfile` makes, built if need be. It blocks."""
-    with _building, explained(f"Could not build the {name} image"):
+    with explained(f"Could not build the {name} image"):
         base = choose_base(base)
-        tag = image_tag(name, base)
+        tag, layers = image_tag(name, base), blueprint(name).layers
         if not exists(tag):
-            below = _ensure_base(base)
-            for requirements, layer in zip(
-                blueprint(name).layers, layer_tags(name, base), strict=True
-            ):
-                if not exists(layer):
-                    _build_layer(layer, below, requirements, from_host=base == LOCAL)
-                below = layer
-            logger.info("Building %s", tag)
-            _build(tag, below, blueprint(name).files)
+            below = _ensure(LOCAL_TAG, make_local_base) if base == LOCAL else _ensure(base, _pull)
+            for requirements, layer in zip(layers, layer_tags(name, base), strict=True):
+                below = _ensure(layer, _build_layer, below, requirements, base == LOCAL)
+            _ensure(tag, _build, below, blueprint(name).files)
         engine().tag(tag, f"agentgym-{name}", "latest")
     return tag
 
@@ -71,21 +66,23 @@ def exists(tag: str) -> bool:
     return True
 
 
-def _ensure_base(base: str) -> str:
-    if base == LOCAL:
-        if not exists(LOCAL_TAG):
-            make_local_base()
-        return LOCAL_TAG
-    if not exists(base):
-        logger.info("Pulling %s", base)
-        advice = f"with no registry, run `agentgym containers build --base {LOCAL}`"
-        with explained(f"Could not pull {base} ({advice})"):
-            engine().pull(base)
-    return base
+def _ensure(tag: str, make: Callable[..., None], *arguments: object) -> str:
+    """Threads that need the same image wait for one of them to make it."""
+    with _locks.setdefault(tag, threading.Lock()):
+        if not exists(tag):
+            make(tag, *arguments)
+    return tag
+
+
+def _pull(tag: str) -> None:
+    logger.info("Pulling %s", tag)
+    advice = f"with no registry, run `agentgym containers build --base {LOCAL}`"
+    with explained(f"Could not pull {tag} ({advice})"):
+        engine().pull(tag)
 
 
 def _build_layer(tag: str, below: str, requirements: Sequence[str], from_host: bool) -> None:
-    logger.info("Installing %s", ", ".join(requirements))
+    logger.info("Fetching %s", ", ".join(requirements))
     files = {**installer_files(), "packages/requirements.txt": "\n".join(requirements).encode()}
     if from_host:
         with tempfile.TemporaryDirectory(prefix="agentgym-wheels-") as folder:
@@ -96,6 +93,7 @@ def _build_layer(tag: str, below: str, requirements: Sequence[str], from_host: b
 
 
 def _build(tag: str, base: str, files: Mapping[str, bytes], network: str | None = None) -> None:
+    logger.info("Building %s", tag)
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w") as archive:
         for path, data in sorted(files.items()):

@@ -31,18 +31,18 @@ def local_base_problem() -> str | None:
     return None
 
 
-def make_local_base() -> None:
+def make_local_base(tag: str) -> None:
     if problem := local_base_problem():
         raise AgentGymError(problem)
     release = platform.freedesktop_os_release()["VERSION_CODENAME"]
-    logger.info("Making %s from %s with debootstrap", LOCAL_TAG, release)
+    logger.info("Making %s from %s with debootstrap", tag, release)
     with tempfile.TemporaryDirectory(prefix="agentgym-base-") as folder:
         root, archive = Path(folder, "root"), Path(folder, "root.tar")
-        include = "--include=python3,ca-certificates"
+        include = "--include=python3,python-is-python3,ca-certificates"
         _run("debootstrap", "--variant=minbase", include, release, root, *_mirror(release))
         excludes = [f"--exclude=./{path}/*" for path in _UNNEEDED]
         _run("tar", "--create", "--file", archive, "--directory", root, *excludes, ".")
-        engine().import_image(str(archive), *LOCAL_TAG.split(":"), changes=["ENV LANG=C.UTF-8"])
+        engine().import_image(str(archive), *tag.split(":"), changes=["ENV LANG=C.UTF-8"])
 
 
 def host_wheels(requirements: Sequence[str], folder: Path) -> None:

@@ -7,6 +7,7 @@ from agentgym.containers.images import ensure_image
 
 SOCKET_FOLDER = "/run/agentgym"
 SOCKET = f"{SOCKET_FOLDER}/sandbox.sock"
+DEFAULT_OWNER = 10001
 # For the supervisor alone, which gives each episode a user of its own and ends its processes.
 _CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "KILL", "SETGID", "SETUID", "SYS_PTRACE")
 
@@ -22,3 +23,8 @@ def start_sandbox(arguments: Sequence[str] | None = None) -> Container:
         tmpfs={"/episodes": "rw,exec,nosuid,nodev,mode=711,size=2g"},
         shared_memory=False,
     )
+
+
+def start_sidecar(owner: int) -> Container:
+    """A sandbox whose socket only the user `owner` can open."""
+    return start_sandbox(["python3", "-m", "inside", "--listen", SOCKET, "--owner", str(owner)])

@@ -1,0 +1,1 @@
+"""Environments over a socket: the server, the client, and the `runtime` option."""

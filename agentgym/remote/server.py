@@ -1,0 +1,179 @@
+"""`agentgym serve`: many episodes in one process, one for each websocket."""
+
+import asyncio
+import contextlib
+import logging
+import math
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+from importlib import metadata
+from typing import Any
+
+from websockets.asyncio.server import ServerConnection, serve
+from websockets.exceptions import ConnectionClosed
+from websockets.http11 import Request, Response
+
+from agentgym.errors import AgentGymError
+from agentgym.remote import wire
+from agentgym.remote.access import refusal
+from agentgym.remote.hosting import Host, Seat, ServerSettings
+from agentgym.remote.schemas import SCHEMAS
+from agentgym.remote.wire import Data, WireError
+from agentgym.session import Session
+
+_SPARE_CONNECTIONS = 256  # Beyond the capacity, for those that hold no episode yet.
+_CLOSING_CODES = ("CAPACITY_REACHED", "FACTORY_ERROR")
+
+# The library logs a traceback for each port probe.
+_library_logger = logging.getLogger("agentgym_websockets")
+_library_logger.setLevel(logging.CRITICAL)
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    env_id: str, options: Mapping[str, Any], settings: ServerSettings, token: str | None
+) -> AsyncIterator[int]:
+    """Serve while the block runs, and give it the port. Every episode is closed at its end."""
+    if token is None and not wire.is_loopback(settings.host):
+        raise AgentGymError(
+            f"Serving on {settings.host or 'every address'} needs a bearer token. Put a random "
+            f"one in the environment variable {wire.TOKEN_VARIABLE}, here and for each client."
+        )
+    host = Host(env_id, options, settings)
+    sample = Session(host.factory)  # Bad options are refused before anything listens.
+    await sample.close()
+    server = _Server(host, token, host.facts(sample.env))
+    try:
+        listener = await serve(
+            server.talk,
+            settings.host,
+            settings.port,
+            process_request=server.route,
+            max_size=int(settings.message_mb * 2**20),
+            max_queue=2,
+            compression=None,
+            ping_interval=None,
+            close_timeout=2,
+            server_header=None,
+            backlog=1024,
+            logger=_library_logger,
+        )
+    except OSError as error:
+        raise AgentGymError(f"Could not listen on port {settings.port}: {error}") from error
+    sweeper = asyncio.create_task(server.sweep_forever())
+    try:
+        async with listener:
+            yield next(iter(listener.sockets)).getsockname()[1]
+    finally:
+        sweeper.cancel()
+        await server.finish()
+
+
+@dataclass
+class _Activity:
+    idle_since: float
+    """Infinite while the environment is at work."""
+
+
+class _Server:
+    def __init__(self, host: Host, token: str | None, facts: Data) -> None:
+        self._host, self._token, self._settings = host, token, host.settings
+        self._now = asyncio.get_running_loop().time
+        self._talks: dict[asyncio.Task[None], _Activity] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+        self._pages: dict[str, Data] = {
+            "/schema": SCHEMAS,
+            "/metadata": {
+                "name": host.name,
+                "description": f"{host.name}, served by AgentGym",
+                "version": metadata.version("agentgym"),
+                "agentgym": {"wire": wire.VERSION, "facts": facts},
+            },
+        }
+
+    def route(self, connection: ServerConnection, request: Request) -> Response | None:
+        """Answers plain HTTP, and returns None to let a websocket open."""
+        path = request.path.partition("?")[0]
+        if path == "/health":
+            load = {"episodes": self._host.open_episodes, "capacity": self._settings.capacity}
+            return _json(connection, HTTPStatus.OK, {"status": "healthy", **load})
+        if refused := refusal(request.headers, self._token, self._settings.origins):
+            return _json(connection, refused[0], {"detail": refused[1]})
+        if path in self._pages:
+            return _json(connection, HTTPStatus.OK, self._pages[path])
+        if path != "/ws":
+            known = "The routes are /ws, /health, /metadata and /schema."
+            return _json(connection, HTTPStatus.NOT_FOUND, {"detail": known})
+        if len(self._talks) >= self._settings.capacity + _SPARE_CONNECTIONS:
+            full = {"detail": "Too many connections."}
+            return _json(connection, HTTPStatus.SERVICE_UNAVAILABLE, full)
+        return None
+
+    async def talk(self, connection: ServerConnection) -> None:
+        wire.watch_peer(connection.transport.get_extra_info("socket"))
+        seat, activity = Seat(self._host), _Activity(self._now())
+        talking = asyncio.create_task(self._answer_all(connection, seat, activity))
+        # A step that hangs must not keep the episode of a client that has gone.
+        gone = asyncio.create_task(connection.wait_closed())
+        self._talks[talking] = activity
+        try:
+            await asyncio.wait([talking, gone], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            del self._talks[talking]
+            expired = talking.cancelled()
+            gone.cancel()
+            talking.cancel()
+            await asyncio.wait([talking])
+            await seat.leave()
+        if expired:
+            await connection.close(1001, f"idle for {self._settings.idle_seconds:g} s")
+
+    async def sweep_forever(self) -> None:
+        while True:
+            await asyncio.sleep(min(1, self._settings.idle_seconds, self._settings.fork_seconds))
+            now = self._now()
+            for talking, activity in self._talks.items():
+                if now - activity.idle_since > self._settings.idle_seconds:
+                    talking.cancel()
+            self._drop_forks(now)
+
+    async def finish(self) -> None:
+        self._drop_forks(math.inf)
+        await asyncio.gather(*self._closing)
+
+    async def _answer_all(
+        self, connection: ServerConnection, seat: Seat, activity: _Activity
+    ) -> None:
+        with contextlib.suppress(ConnectionClosed):
+            last = False
+            while not last:
+                frame = await connection.recv()
+                activity.idle_since = math.inf
+                try:
+                    kind, data = wire.decode(frame)
+                    if kind == "close":
+                        return
+                    reply = await seat.answer(kind, data)
+                except WireError as error:
+                    details = {"message": str(error), "code": error.code, **error.details}
+                    reply = wire.encode("error", details)
+                    # A fork that finds no room must not cost its parent the episode.
+                    last = error.code in _CLOSING_CODES and kind == "reset"
+                activity.idle_since = self._now()
+                await connection.send(reply)
+
+    def _drop_forks(self, now: float) -> None:
+        for twin in self._host.expired_forks(now):
+            self._in_background(self._host.release(twin))
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._closing.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._closing.discard)
+
+
+def _json(connection: ServerConnection, status: HTTPStatus, body: Data) -> Response:
+    response = connection.respond(status, wire.to_json(body))
+    del response.headers["Content-Type"]
+    response.headers["Content-Type"] = "application/json"
+    return response

@@ -1,0 +1,130 @@
+"""OpenEnv's websocket protocol. What it has no field for travels in `metadata`."""
+
+import base64
+import ipaddress
+import json
+import re
+import socket
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from agentgym.env import Env, Observation, Step
+from agentgym.errors import AgentGymError
+
+VERSION = 1
+TOKEN_VARIABLE = "AGENTGYM_TOKEN"
+OPTIONS_VARIABLE = "AGENTGYM_OPTIONS"
+FACTS = ("system_prompt", "stop", "num_tasks", "fork_kind", "side_effects", "has_expert")
+
+Data = dict[str, Any]
+
+
+class WireError(Exception):
+    """An `error` message."""
+
+    def __init__(self, code: str, message: str, details: Data | None = None) -> None:
+        super().__init__(message)
+        self.code, self.details = code, details or {}
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return to_jsonable_python(value, bytes_mode="base64", fallback=repr)
+
+
+to_json = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
+
+
+def encode(kind: str, data: Data | None = None) -> str:
+    return to_json({"type": kind} if data is None else {"type": kind, "data": data})
+
+
+def decode(frame: str | bytes) -> tuple[str, Data]:
+    try:
+        message = json.loads(frame)
+    except (ValueError, RecursionError) as error:
+        raise WireError("INVALID_JSON", f"Invalid JSON: {error}") from None
+    if isinstance(message, dict) and message.keys() <= {"type", "data"}:
+        kind, data = message.get("type"), message.get("data", {})
+        if isinstance(kind, str) and isinstance(data, dict):
+            return kind, data
+    raise WireError("VALIDATION_ERROR", 'A message is {"type": "...", "data": {...}}.')
+
+
+def facts_of(env: Env) -> Data:
+    return {name: getattr(env, name) for name in FACTS}
+
+
+def step_to_data(step: Step, **extra: Any) -> Data:
+    """Metadata that is empty is left out."""
+    seen = step.observation
+    observation: Data = {
+        "text": seen.text,
+        "images": [base64.b64encode(image).decode() for image in seen.images],
+        "choices": seen.choices,
+        "role": seen.role,
+        "player": seen.player,
+    }
+    data = {"observation": observation, "reward": step.reward, "done": step.done}
+    metadata = {name: value for name, value in extra.items() if value}
+    if step.done:
+        metadata.update(terminated=bool(step.terminated), truncated=bool(step.truncated))
+    if step.info:
+        metadata["info"] = step.info
+    if step.reward_parts:
+        metadata["reward_parts"] = dict(step.reward_parts)
+    if step.other_rewards:
+        metadata["other_rewards"] = {int(who): paid for who, paid in step.other_rewards.items()}
+    if metadata:
+        data["metadata"] = observation["metadata"] = metadata
+    return data
+
+
+def step_from_data(data: Data) -> Step:
+    seen, metadata = data["observation"], data.get("metadata", {})
+    images = [base64.b64decode(image) for image in seen["images"]]
+    observation = Observation(seen["text"], images, seen["choices"], seen["role"], seen["player"])
+    return Step(
+        observation,
+        data["reward"],
+        metadata.get("terminated", False),
+        metadata.get("truncated", False),
+        metadata.get("info", {}),
+        metadata.get("reward_parts", {}),
+        {int(who): paid for who, paid in metadata.get("other_rewards", {}).items()},
+    )
+
+
+def public_name(env_id: str) -> str:
+    """An environment's name without the folder of its file."""
+    where, colon, name = env_id.rpartition(":")
+    return re.split(r"[/\\]", where)[-1] + colon + name
+
+
+def read_token(environment: Mapping[str, str]) -> str | None:
+    token = environment.get(TOKEN_VARIABLE, "").strip()
+    if not re.fullmatch(r"[!-~]*", token):
+        raise AgentGymError(f"{TOKEN_VARIABLE} must be printable ASCII, with no spaces.")
+    return token or None
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def watch_peer(connection: socket.socket) -> None:
+    """Have the kernel notice a vanished peer within a minute.
+
+    Websocket pings would not do: a peer whose event loop is busy answers none, yet is alive.
+    """
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    settings = {"KEEPIDLE": 20, "KEEPINTVL": 10, "KEEPCNT": 3, "USER_TIMEOUT": 50_000}
+    for name, value in settings.items():
+        if option := getattr(socket, f"TCP_{name}", None):
+            connection.setsockopt(socket.IPPROTO_TCP, option, value)
