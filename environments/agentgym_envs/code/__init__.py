@@ -9,3 +9,8 @@ def register_all() -> None:
         "agentgym_envs.code.math_env:MathEnv",
         description="Solve maths problems with a Python interpreter.",
     )
+    register(
+        "code/unit-tests-v0",
+        "agentgym_envs.code.unit_tests_env:UnitTestsEnv",
+        description="Write a Python function that passes hidden tests.",
+    )

@@ -8,7 +8,7 @@ _SPACING = re.compile(r"\\[,;:! ]|\\q?quad|~|\s+")
 _WRAPPER = re.compile(
     r"\\(?:boxed|fbox|text|textbf|mathrm|mathbf|mbox) ?\{((?:[^{}]|\{[^{}]*\})*)\}"
 )
-_DECORATION = re.compile(r"\\?[$€£¥]|\\[()\[\]]|\^ ?\{?\\circ\}?|°|^\*\*|\*\*\.?$")
+_DECORATION = re.compile(r"\\?[$€£¥]|\\[()\[\]]|\^ ?\{?\\circ\}?|°|(?<!\S)\*\*(?=\S)|\*\*(?=\.?$)")
 _LEAD_IN = re.compile(
     r"(?:(?:the )?(?:final )?answer(?: is)? ?:? ?)?(?:[a-z] ?= ?)?", re.IGNORECASE
 )
@@ -20,7 +20,7 @@ _NUMBER = re.compile(
       | (?:(?P<mixed>\d+)\ )?(?P<above>\d+)\ ?/\ ?(?P<below>\d+)
       | (?P<decimal>{_DIGITS}(?:\.\d+)?|\.\d+)
             (?:(?:[eE]|\ ?\\(?:times|cdot)\ ?10\^\{{?)(?P<power>[-+]?\d{{1,3}})\}}?)?
-    )(?P<percent>\ ?\\?%)?(?P<unit>(?:[ /][A-Za-z]+(?:\^\{{?[23]\}}?)?){{0,4}})\ ?\.?""",
+    )(?P<percent>\ ?\\?%)?(?P<unit>(?:[ /][A-Za-z]+(?:\ ?\^\{{?[23]\}}?)?){{0,4}})\ ?\.?""",
     re.VERBOSE | re.ASCII,
 )
 # Words that change the value or hedge it, and so cannot be dropped as a unit.

@@ -26,7 +26,7 @@ def command(bwrap: str) -> list[str]:
     libraries = {Path("/python", name): Path(sys.base_prefix, name) for name in ("lib", "lib64")}
     shown = {Path(path): Path(path) for path in _SYSTEM} | libraries
     options: list[Sequence[object]] = [
-        *([] if as_root else [["--unshare-user"]]),
+        *([] if as_root else [["--unshare-user", "--uid", 0, "--gid", 0]]),
         ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--new-session"],
         ["--hostname", "sandbox", "--cap-drop", "ALL"],
         *(["--cap-add", f"CAP_{name}"] for name in capabilities),

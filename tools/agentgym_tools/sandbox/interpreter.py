@@ -15,7 +15,8 @@ from agentgym_tools.sandbox import backends
 from agentgym_tools.sandbox.connection import Connection, SandboxError
 from agentgym_tools.sandbox.inside import wire
 
-MAX_CODE_CHARACTERS = 2**20
+_SILENT_SECONDS = 80
+"""A supervisor that is this late counts as dead."""
 
 
 class SandboxSettings(Settings):
@@ -80,12 +81,11 @@ class Interpreter:
     async def close(self) -> None:
         if self._release.detach():
             with contextlib.suppress(SandboxError):
-                request = {"do": "close", "name": self._name}
-                await asyncio.wrap_future(self._connection.ask(request))
+                await self._exchange({"do": "close"})
 
     async def _execute(self, request: wire.Message, seconds: float) -> Outcome:
-        if len(request["text"]) > MAX_CODE_CHARACTERS:
-            return Outcome(error=f"The input is over {MAX_CODE_CHARACTERS:,} characters long.")
+        if len(request["text"]) > wire.MAX_TEXT:
+            return Outcome(error=f"The input is over {wire.MAX_TEXT:,} characters long.")
         reply = await self._ask({**request, "seconds": seconds})
         if "failure" in reply:
             raise SandboxError(f"The sandbox failed: {reply['failure']}")
@@ -94,4 +94,13 @@ class Interpreter:
     async def _ask(self, request: wire.Message) -> wire.Message:
         if not self._release.alive:
             raise SandboxError("The interpreter is closed.")
-        return await asyncio.wrap_future(self._connection.ask({**request, "name": self._name}))
+        return await self._exchange(request)
+
+    async def _exchange(self, request: wire.Message) -> wire.Message:
+        reply = asyncio.wrap_future(self._connection.ask({**request, "name": self._name}))
+        seconds = wire.MAX_SLOWDOWN * request.get("seconds", 0) + _SILENT_SECONDS
+        try:
+            return await asyncio.wait_for(reply, seconds)
+        except TimeoutError:
+            await call(self._connection.close)
+            raise SandboxError("The sandbox stopped answering.") from None

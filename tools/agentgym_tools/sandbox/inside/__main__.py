@@ -7,14 +7,13 @@ import resource
 import signal
 import socket
 import sys
-import tempfile
 import threading
 from pathlib import Path
 from typing import NoReturn
 
 from . import home, kernel
 from .confinement import EPISODES
-from .episodes import Ground
+from .ground import Ground
 from .supervisor import Supervisor
 
 # All that the agent's code finds in its environment, with HOME, PWD and TMPDIR.
@@ -41,10 +40,13 @@ def main() -> None:
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     if options.unconfined:
-        with tempfile.TemporaryDirectory(prefix="agentgym-sandbox-") as root:
-            Supervisor(Ground(Path(root), confined=False), 0, 1).serve()
+        # Not by `tempfile`, whose state the workers would inherit.
+        root = Path(f"/tmp/agentgym-sandbox-{os.urandom(8).hex()}")
+        root.mkdir(0o700)
+        Supervisor(Ground(root, confined=False), 0, 1).serve()
+        root.rmdir()
         return
     with contextlib.suppress(FileExistsError):
         Path("/dev/shm").symlink_to(home.LINK)  # `multiprocessing` keeps its locks there.

@@ -5,7 +5,6 @@ import os
 import select
 import signal
 import socket
-import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,9 +14,7 @@ from .output import Output
 
 GRACE_SECONDS = 0.5
 """Between the interrupt and the kill."""
-MAX_SLOWDOWN = 5
-"""On a busy machine, a call may last this many times its limit."""
-_START_SECONDS = 60
+_START_SECONDS = 30
 _TICK_SECONDS = 0.02
 
 
@@ -28,8 +25,9 @@ class LostError(Exception):
 class Process:
     """It is stopped between requests, so the limits need watching only during one."""
 
-    def __init__(self, folder: Path, limits: wire.Limits, cancelled: threading.Event) -> None:
-        self.folder, self.limits, self._cancelled = folder, limits, cancelled
+    def __init__(self, folder: Path, limits: wire.Limits, check: Callable[[Path], None]) -> None:
+        """`check` is given the folder whenever the limits are looked at, and may raise too."""
+        self.folder, self.limits, self._check = folder, limits, check
         self.pid: int | None = None
         self.timed_out, self.charged = False, 0.0
         self.output = Output(limits.output_characters, folder)
@@ -79,7 +77,7 @@ class Process:
             """Waiting for a processor is not the agent's doing, so it is not charged."""
             assert self.pid
             passed = time.monotonic() - started
-            return max(passed - usage.queued_seconds(self.pid) + queued, passed / MAX_SLOWDOWN)
+            return max(passed - usage.queued_seconds(self.pid) + queued, passed / wire.MAX_SLOWDOWN)
 
         os.killpg(self.pid, signal.SIGCONT)
         while True:
@@ -137,7 +135,7 @@ class Process:
             raise EOFError
         received += chunk
         try:
-            return wire.unpack(received, worker.MAX_REPLY_BYTES)
+            return wire.unpack(received)
         except wire.WireError:
             raise LostError("The code broke the interpreter.") from None
 
@@ -152,8 +150,7 @@ class Process:
 
     def _look(self) -> usage.Usage:
         assert self.pid
-        if self._cancelled.is_set():
-            raise LostError("The episode was closed.")
+        self._check(self.folder)
         # It is not reaped before `kill`, so its number cannot pass to another episode's process.
         if ended := os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             if ended.si_code == os.CLD_EXITED:

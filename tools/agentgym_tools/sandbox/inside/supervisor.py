@@ -7,7 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from . import wire
-from .episodes import Ground, Interpreter
+from .ground import Ground
+from .guest import Guest
 from .process import LostError
 
 
@@ -19,7 +20,7 @@ class Supervisor:
 
     def __init__(self, ground: Ground, incoming: int, outgoing: int) -> None:
         self._ground, self._incoming, self._outgoing = ground, incoming, outgoing
-        self._open: dict[int, tuple[Interpreter, ThreadPoolExecutor]] = {}
+        self._open: dict[int, tuple[Guest, ThreadPoolExecutor]] = {}
         self._closing: list[Future[None]] = []
         self._writing = threading.Lock()
 
@@ -38,9 +39,7 @@ class Supervisor:
     def _dispatch(self, request: wire.Message) -> None:
         name, action = request["name"], request["do"]
         if action == "open":
-            self._add(
-                name, Interpreter(self._ground, request["seed"], wire.Limits(**request["limits"]))
-            )
+            self._add(name, Guest(self._ground, request["seed"], wire.Limits(**request["limits"])))
             return
         interpreter, thread = self._open[name]
         if action == "fork":
@@ -57,7 +56,7 @@ class Supervisor:
             order = {key: request.get(key) for key in ("do", "function", "text")}
             thread.submit(self._answer, request, lambda: interpreter.run(order, request["seconds"]))
 
-    def _add(self, name: int, interpreter: Interpreter) -> None:
+    def _add(self, name: int, interpreter: Guest) -> None:
         self._open[name] = interpreter, ThreadPoolExecutor(1)
 
     def _answer(self, request: wire.Message, work: Callable[[], wire.Message | None]) -> None:

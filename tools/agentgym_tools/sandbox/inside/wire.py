@@ -1,4 +1,4 @@
-"""Messages: a JSON object after its length. Every reader sets a limit on that length."""
+"""Messages: a JSON object after its length."""
 
 import json
 from collections.abc import Callable
@@ -8,6 +8,10 @@ from typing import Any
 VERSION = 1
 MAX_BYTES = 2**24
 """For one message, in either direction."""
+MAX_TEXT = 2**20
+"""The characters of code or of a result. Escaped, they still fit in a message."""
+MAX_SLOWDOWN = 5
+"""On a busy machine, a call may last this many times its limit."""
 
 Message = dict[str, Any]
 
@@ -25,20 +29,20 @@ class Limits:
     output_characters: int
 
 
-def pack(message: Message, limit: int = MAX_BYTES) -> bytes:
+def pack(message: Message) -> bytes:
     body = json.dumps(message).encode()
-    if len(body) > limit:
-        raise WireError(f"a message is over {limit:,} bytes long")
+    if len(body) > MAX_BYTES:
+        raise WireError(f"a message is over {MAX_BYTES:,} bytes long")
     return len(body).to_bytes(4) + body
 
 
-def unpack(buffer: bytearray, limit: int = MAX_BYTES) -> Message | None:
+def unpack(buffer: bytearray) -> Message | None:
     """Take the first message off `buffer`, if all of it is there."""
     if len(buffer) < 4:
         return None
     length = int.from_bytes(buffer[:4])
-    if length > limit:
-        raise WireError(f"a message is over {limit:,} bytes long")
+    if length > MAX_BYTES:
+        raise WireError(f"a message is over {MAX_BYTES:,} bytes long")
     if len(buffer) < 4 + length:
         return None
     try:

@@ -14,7 +14,6 @@ from typing import Any, NoReturn
 from . import cell, home, wire
 
 INTERRUPT = signal.SIGUSR2
-MAX_REPLY_BYTES = wire.MAX_BYTES // 4
 _MAX_ERROR_CHARACTERS = 2**16
 _CHANNEL = home.DESCRIPTOR + 1
 
@@ -89,7 +88,7 @@ def _serve(channel: socket.socket) -> None:
         if os.getpid() != pid:  # The agent forked, and the child ran off the end of the code.
             return
         try:
-            channel.sendall(wire.pack(reply, MAX_REPLY_BYTES))
+            channel.sendall(wire.pack(reply))
         except wire.WireError:
             channel.sendall(wire.pack({"error": "The result is too large."}))
 

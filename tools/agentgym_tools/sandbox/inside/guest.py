@@ -1,0 +1,96 @@
+"""An interpreter as the host knows it: run, forked and closed."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import usage, wire
+from .ground import Ground
+from .process import LostError, Process
+
+_FORK_SECONDS = 5
+
+
+class Guest:
+    """A worker that is lost is replaced by an empty one when it is next needed."""
+
+    def __init__(self, ground: Ground, seed: int, limits: wire.Limits) -> None:
+        self._ground, self._seed, self._limits = ground, seed, limits
+        self._process: Process | None = None
+        self._cancelled = False
+
+    def run(self, request: wire.Message, seconds: float) -> wire.Message:
+        process = self._process or self._start()
+        reply: wire.Message = {}
+        try:
+            reply = process.ask(request, seconds)
+            process.settle()
+        except LostError as loss:
+            reply = {"error": str(loss)}
+            self.close()
+        error, value = reply.get("error"), reply.get("value")
+        lost = self._process is None
+        return {
+            "output": process.output.text(finished=not lost and not process.timed_out),
+            "error": process.output.tidy(error) if isinstance(error, str) else None,
+            "value": value if isinstance(value, str) and len(value) <= wire.MAX_TEXT else None,
+            "timed_out": process.timed_out,
+            "lost": lost,
+            "seconds": process.charged,
+        }
+
+    def blank(self) -> "Guest":
+        return Guest(self._ground, self._seed, self._limits)
+
+    def copy_into(self, twin: "Guest") -> None:
+        if not (parent := self._process):
+            return
+        assert parent.pid
+        if usage.measure(usage.members(parent.pid)).tasks > 1:
+            raise LostError("it has threads or child processes, which a copy would lack")
+        folder, _ = self._ground.new_home(beside=parent.folder)
+        twin._process = Process(folder, self._limits, twin._check)
+
+        def spawn(descriptors: Sequence[int]) -> None:
+            try:
+                parent.ask({"do": "fork", "home": folder.name}, _FORK_SECONDS, descriptors)
+            except LostError:
+                self.close()
+                raise
+
+        try:
+            twin._process.start(spawn, parent.pid)
+        except BaseException:
+            twin.close()
+            raise
+        finally:
+            if parent.pid:
+                parent.stop()
+
+    def cancel(self) -> None:
+        """Cuts short a call that another thread is making."""
+        self._cancelled = True
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            self._ground.remove(process.folder)
+
+    def _start(self) -> Process:
+        folder, uid = self._ground.new_home()
+        limits = dataclasses.asdict(self._limits)
+        request = {"home": str(folder), "uid": uid, "seed": self._seed, "limits": limits}
+        self._process = Process(folder, self._limits, self._check)
+        try:
+            self._process.start(lambda ends: self._ground.template.spawn(request, ends))
+        except BaseException:
+            self.close()
+            raise
+        return self._process
+
+    def _check(self, home: Path) -> None:
+        if self._cancelled:
+            raise LostError("The episode was closed.")
+        if self._ground.has_strays(home):
+            raise LostError("The code wrote outside its folder.")
