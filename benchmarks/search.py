@@ -3,8 +3,9 @@
     python benchmarks/search.py [--json]
 
 The passages are generated: a title of 2 words and 100 more, as in Search-R1's Wikipedia corpus,
-drawn by Zipf's law from a million words. Each index is built in a process of its own, from hashing
-the file to the first query. The peer, at 100,000, is SQLite's FTS5 with its Porter stemmer.
+drawn by Zipf's law from a million words. Each index is built in a process of its own, hashing the
+file included. The peer, at 100,000, is SQLite's FTS5 with its Porter stemmer. `ratio` is its
+time to index over ours, and `query_ratio` the same for the median query of six words.
 """
 
 import argparse
@@ -45,6 +46,7 @@ def measure_indexing(small: int = SMALL, large: int = LARGE) -> dict:
         "peak_mb": at_large["peak_mb"],
         "growth": round(growth, 2),
         "met": at_large["peak_mb"] < 4_000 and growth < 1.5,
+        "query_ratio": round(peer["query_ms"] / at_small["query_ms"], 1),
         "ratio": round(peer["seconds"] / at_small["seconds"], 2),
     }
 

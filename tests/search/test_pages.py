@@ -183,7 +183,7 @@ def test_a_huge_page_is_cut_without_being_held(serve, packed):
 def test_html_becomes_its_visible_text():
     page = """<html><head><title>Peru</title><style>p {}</style><script>if (a<b) x()</script></head>
     <body><nav><ul><li>Home<li>About</ul></nav><h1>Lima</h1><p>The <b>cap</b>ital,
-    &amp; a port.<br>Founded&nbsp;1535<p hidden>no<p>Next<!-- no -->
+    &amp; a port.<br>Founded&nbsp;1535<div hidden><div>no</div>no</div><p>Next<!-- no -->
     <table><tr><th>Year<th>People<tr><td>2023<td>10 million</table><pre>a\nb</pre>"""
     lines = ["Peru", "Lima", "The capital, & a port.", "Founded 1535", "Next"]
     assert html_to_text(page).split("\n") == [
@@ -193,7 +193,8 @@ def test_html_becomes_its_visible_text():
         "a",
         "b",
     ]
-    assert html_to_text("<div>" * 20_000 + "deep") == "deep"
+    assert html_to_text("<b>" * 20_000 + "</i>" * 20_000 + "deep R&D") == "deep R&D"
+    assert html_to_text(f"<![odd]>a&#{'9' * 5_000};b") == "ab"
     assert html_to_text("") == ""
 
 

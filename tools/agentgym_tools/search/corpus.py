@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from agentgym.errors import AgentGymError
 from agentgym.tasks import read_rows
 from agentgym.tasks.columns import find
+from agentgym.tasks.loading import file_version
 
 _TEXT_COLUMNS = ("text", "paragraph_text", "passage", "content", "body", "sentences", "document")
 _HEADER = ("title", "contents", "context", *_TEXT_COLUMNS)
@@ -40,7 +41,7 @@ def open_corpus(source: Any) -> Corpus:
     sources = source if isinstance(source, list | tuple) else [source]
     if not sources or not all(isinstance(each, str | os.PathLike) for each in sources):
         raise AgentGymError(f"corpus must name a file or a list of files, not {source!r:.80}.")
-    return _open(tuple((name, _version(name)) for name in map(os.fspath, sources)))
+    return _open(tuple((name, file_version(name)) for name in map(os.fspath, sources)))
 
 
 def to_passage(record: Mapping[str, Any]) -> Passage:
@@ -62,7 +63,7 @@ def _open(files: tuple[tuple[str, object], ...]) -> Corpus:
     def passages() -> Iterator[Passage]:
         for name, version in files:
             yield from _read(name)
-            if _version(name) != version:  # Or the index would be kept under the old digest.
+            if file_version(name) != version:  # Or the index would be kept under the old digest.
                 raise AgentGymError(f"{name} changed while it was being indexed.")
 
     digests = " ".join(_digest(name) for name, _ in files)
@@ -143,11 +144,3 @@ def _digest_passages(passages: Iterator[Passage]) -> str:
     for passage in passages:
         digest.update(json.dumps(passage).encode())
     return digest.hexdigest()
-
-
-def _version(name: str) -> object:
-    try:
-        status = Path(name).expanduser().stat()
-    except (OSError, ValueError, RuntimeError):
-        return None
-    return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size

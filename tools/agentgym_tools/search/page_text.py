@@ -2,9 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Mapping
-
-from lxml import etree
+from html.parser import HTMLParser
 
 _UNSEEN = {"script", "style", "noscript", "template", "svg", "iframe", "nav", "select"}
 _WITHIN_A_LINE = {
@@ -13,6 +11,9 @@ _WITHIN_A_LINE = {
     *("time", "tt", "u", "var", "wbr"),
 }
 _CELLS = {"td", "th"}
+_ALWAYS_CLOSED = {"div", "span", "section", "aside", "ul", "ol", "form", "table"}
+"""`hidden` is honoured on these. Others may have no end tag, and would hide the rest of a page."""
+_ENDLESS_ENTITY = re.compile(r"&#[0-9]{100,};?")
 _DECLARED_CHARSET = re.compile(rb"""(?:charset|encoding)=["']?([\w-]{1,40})""", re.IGNORECASE)
 
 
@@ -36,40 +37,39 @@ def decode(body: bytes, charset: str | None) -> str:
 def html_to_text(html: str) -> str:
     """One line for each block or table row, without scripts, styles or menus."""
     collector = _Collector()
-    parser = etree.HTMLParser(target=collector, encoding="utf-8", no_network=True)
-    parser.feed(html.replace("\x00", "").encode(errors="replace") or b" ")
-    parser.close()
+    # The last tag flushes the text. `close` would too, but in quadratic time on some Pythons.
+    # Those also refuse an unknown `<![`, and any Python an entity of thousands of digits.
+    html = _ENDLESS_ENTITY.sub("", html.replace("\x00", "")).replace("<![", "<!")
+    collector.feed(html + "<br>")
     lines = (" ".join(line.split()).strip("| ") for line in "".join(collector.pieces).split("\n"))
     return "\n".join(filter(None, lines))
 
 
-class _Collector:
-    """Takes the parser's events. With no tree, nesting costs no recursion."""
+class _Collector(HTMLParser):
+    """Keeps no stack of open tags, so no nesting can make it slow."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.pieces: list[str] = []
-        self._unseen_depth = 0
-        self._preformatted_depth = 0
+        self._unseen_tag, self._unseen_depth = "", 0
+        self._preformatted = False
 
-    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
-        if self._unseen_depth or tag in _UNSEEN or "hidden" in attributes:
-            self._unseen_depth += 1
-            return
-        self._preformatted_depth += tag == "pre"
-        if tag not in _WITHIN_A_LINE:
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if self._unseen_depth:
+            self._unseen_depth += tag == self._unseen_tag
+        elif tag in _UNSEEN or (tag in _ALWAYS_CLOSED and "hidden" in dict(attrs)):
+            self._unseen_tag, self._unseen_depth = tag, 1
+        elif tag not in _WITHIN_A_LINE:
+            self._preformatted |= tag == "pre"
             self.pieces.append(" | " if tag in _CELLS else "\n")
 
-    def end(self, tag: str) -> None:
+    def handle_endtag(self, tag: str) -> None:
         if self._unseen_depth:
-            self._unseen_depth -= 1
-            return
-        self._preformatted_depth -= tag == "pre"
-        if tag not in _WITHIN_A_LINE and tag not in _CELLS:
+            self._unseen_depth -= tag == self._unseen_tag
+        elif tag not in _WITHIN_A_LINE and tag not in _CELLS:
+            self._preformatted &= tag != "pre"
             self.pieces.append("\n")
 
-    def data(self, text: str) -> None:
+    def handle_data(self, data: str) -> None:
         if not self._unseen_depth:
-            self.pieces.append(text if self._preformatted_depth else text.replace("\n", " "))
-
-    def close(self) -> None:
-        pass
+            self.pieces.append(data if self._preformatted else data.replace("\n", " "))

@@ -28,13 +28,13 @@ async def read_page(address: str, allow: Sequence[Network], timeout: float) -> s
     try:
         async with asyncio.timeout(timeout):
             response, body = await _follow(_parse(address), allow)
+        text = decode(body[:MAX_BYTES], response.charset_encoding)
     except TimeoutError:
         raise ToolError(f"The page took over {timeout:g} s.") from None
     except (httpx.InvalidURL, ValueError) as error:
         raise ToolError("That is not a valid web address.") from error
     except (httpx.HTTPError, OSError, zlib.error) as error:
         raise ToolError("The page could not be loaded.") from error
-    text = decode(body[:MAX_BYTES], response.charset_encoding)
     if _media_type(response) in _HTML:
         text = await call(html_to_text, text)
     return text + ("\n[The rest of the page was too long to load.]" * (len(body) > MAX_BYTES))
