@@ -7,6 +7,7 @@ import pytest
 import agentgym
 from agentgym import AgentGymError
 from agentgym.conformance import check_env
+from agentgym.containers import docker_problem
 from agentgym.policy import ExpertPolicy
 from agentgym_envs.search.world import MAX_HOPS, SPLITS, expert_action, load_world
 from agentgym_tools.search import SearchTools
@@ -95,6 +96,17 @@ def test_search_and_python_in_one_episode(peru, tools):
     assert "Lima city" in env.step("<python>print('Lima', 'city')</python>")[0].text
     assert env.step("<answer>Lima city</answer>")[4]["scores"]["retrieved"] == 0
     env.close()
+
+
+def test_docker_gives_the_same_episode(peru):
+    if problem := docker_problem():
+        pytest.skip(problem)
+    played = []
+    for env in (peru(), peru(runtime="docker")):
+        played.append([env.step("<search>capital</search>"), env.step("<answer>Lima</answer>")])
+        env.close()
+    assert played[0] == played[1]
+    assert "Oslo" in played[1][0][0].text
 
 
 def test_it_passes_the_checker():
