@@ -4,6 +4,7 @@ import functools
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -118,7 +119,8 @@ def _scalar(value: Any) -> str:
     if isinstance(value, bool):
         return json.dumps(value)
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return text.replace("\xa0", " ")  # No-break spaces come with text copied from the web.
+    # No-break spaces come with text copied from the web, and split accents with text from a Mac.
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def _lacks(

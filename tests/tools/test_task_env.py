@@ -51,6 +51,7 @@ def test_search_r1s_worked_examples(start, vectors):
         ("Paris", "Paris or Rome", False, False),
         ("Paris", " paris.", True, True),
         ("US Army", "The  U.S. Army!", True, True),
+        ("Café", "cafe\u0301", True, True),
         ("A", "a.", True, True),
         ("A", "", False, False),
         ("A", "the", False, False),
@@ -144,6 +145,15 @@ def test_a_preset_adds_tasks_and_reward_parts():
         return [(await each.step("<answer>yes</answer>")).reward for each in (env, twin)]
 
     assert asyncio.run(main()) == [0, 1]
+
+
+def test_one_episode_uses_search_and_python(start, tmp_path, monkeypatch):
+    monkeypatch.setenv("AGENTGYM_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "corpus.csv").write_text("title,text\nZorn,Zorn has 1234 towers.\nYew,A tree.\n")
+    player = start(tools=["python", {"search": {"corpus": str(tmp_path / "corpus.csv")}}])
+    assert "1234 towers" in player.say("<search>Zorn</search>").observation.text
+    player.say("<python>towers = 1234</python>")
+    assert "2468" in player.fork().say("<python>print(towers * 2)</python>").observation.text
 
 
 def test_the_maths_grader_is_built_in(start):

@@ -45,6 +45,7 @@ FORMS = {
     "windows.jsonl": "\ufeff" + "\r\n\r\n".join(LINES) + "\r\n\x1a",
     "chat.jsonl": f"```json\n// made today\n{JSONL}\n```\n",
     "packed.jsonl.gz": gzip.compress(JSONL.encode()),
+    "split-accents.jsonl": JSONL.replace("é", "e\u0301").replace("è", "e\u0300"),
     "no-suffix": JSONL,
     "lines.json": JSONL,
     "array.json": json.dumps(RECORDS, indent=2),

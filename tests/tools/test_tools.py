@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from agentgym import AgentGymError, ForkError, ToolError, Toolset, tool
+from agentgym.conformance import check_env
 from agentgym_envs.tools.calculator import calculator
 from agentgym_envs.tools.task_env import TaskEnv
 from support import Says, play
@@ -131,7 +132,7 @@ def test_fork_kind_and_side_effects_follow_from_the_tools(tools, fork_kind, side
     assert (env.fork_kind, env.side_effects) == (fork_kind, side_effects)
 
 
-def test_a_write_is_not_repeated_by_a_fork_or_a_retry(start):
+def test_a_write_is_not_repeated_by_a_fork_a_retry_or_a_check(start):
     sent = []
 
     def send():
@@ -147,6 +148,8 @@ def test_a_write_is_not_repeated_by_a_fork_or_a_retry(start):
     says = Says('<tool_call>{"name": "send"}</tool_call>')
     [episode] = play("tools/task-v0", says, 1, {"tools": send})
     assert (episode.status, len(sent)) == ("error", 2)
+    findings = asyncio.run(check_env("tools/task-v0", {"tools": send}))
+    assert {finding.outcome for finding in findings} == {"skipped"}
 
 
 @pytest.mark.parametrize("entry", [Notes, Replayed, Notes(), functools.partial(Notes)])

@@ -5,6 +5,7 @@ import math
 import numbers
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -81,6 +82,7 @@ async def well_formed(attempt: Attempt) -> bool:
 
 
 def _words(text: str) -> list[str]:
+    text = unicodedata.normalize("NFC", text)  # As gold answers are, when they are read.
     # Nothing is left of the gold answers `A` and `*`, and they must not equal an empty answer.
     return normalize(text).split() or text.lower().translate(_PUNCTUATION).split() or text.split()
 
