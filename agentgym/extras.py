@@ -10,7 +10,7 @@ EXTRAS = {
     "train": ("torch", "transformers", "peft", "matplotlib"),
     "textarena": ("textarena",),
     "code": ("math_verify", "reasoning_gym"),
-    "search": ("tantivy", "filelock", "lxml"),
+    "search": ("tantivy", "filelock"),
     "data": ("pyarrow", "datasets"),
     "mcp": ("mcp",),
     "docker": ("docker",),
