@@ -48,7 +48,8 @@ def test_a_node_sees_exactly_its_ancestors_within_the_window(sequences, window, 
     plan = planning.Plan(runs, torch.device("cpu"))
     assert sorted(plan.nodes) == np.flatnonzero(~computed).tolist()
     queries = iter(zip(plan.nodes, plan.positions.tolist(), strict=True))
-    for block, keys in zip(plan.blocks, plan.key_slots, strict=True):
+    key_slots = plan.key_slots.split([block.keys for block in plan.blocks])
+    for block, keys in zip(plan.blocks, key_slots, strict=True):
         for visible in block.visible(window):
             node, position = next(queries)
             ancestors = tree.path(node).tolist()

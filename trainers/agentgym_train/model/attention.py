@@ -43,11 +43,15 @@ def tree_attention(
 
     masks = plan.masks(_window(module), heads // key_heads, query.dtype)
     queries = query.split([block.queries for block in plan.blocks], dim=2)
+    gathered = [
+        rows.index_select(0, plan.key_slots).split([block.keys for block in plan.blocks])
+        for rows in (keys, values)
+    ]
     outputs = []
-    for block, slots, mask in zip(queries, plan.key_slots, masks, strict=True):
+    for block, block_keys, block_values, mask in zip(queries, *gathered, masks, strict=True):
         # Heads that share keys are stacked as more queries, so that no key is copied for each.
         q = block.reshape(1, key_heads, -1, dim)
-        k, v = (rows.index_select(0, slots).transpose(0, 1)[None] for rows in (keys, values))
+        k, v = block_keys.transpose(0, 1)[None], block_values.transpose(0, 1)[None]
         if softcap is None:
             output = scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scale)
         else:

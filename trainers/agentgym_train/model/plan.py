@@ -93,7 +93,7 @@ class Plan:
         self.slots = self._tensor(self.nodes)
         self.positions = self._tensor(np.concatenate([run.depths for run in runs]))
         self.blocks = _blocks(runs, STARTING_A_BLOCK.get(device.type, STARTING_A_BLOCK["cuda"]))
-        self.key_slots = [self._tensor(np.concatenate(block.key_nodes)) for block in self.blocks]
+        self.key_slots = self._tensor(np.concatenate([n for b in self.blocks for n in b.key_nodes]))
         self.layers_attended = 0
         self._masks: dict[tuple[int | None, int, torch.dtype], list[Tensor]] = {}
 
