@@ -1,7 +1,8 @@
 """One GRPO update on the same episodes, here and in TRL's GRPOTrainer.
 
-Each side runs in a process of its own, for its peak memory. Each tries three sizes of micro-batch,
-and is judged by its fastest. The first update warms up, and the median of the others counts.
+Each run has a process of its own, for its peak memory. Its first update warms up, and the median of
+the others counts. TRL tries several sizes of micro-batch, and is judged by its fastest. AgentGym
+keeps its defaults, runs once before each of those, and is judged by its middle run.
 """
 
 import argparse
@@ -30,14 +31,12 @@ from workloads import GROUP_SIZE, GROUPS, MODEL, WORKLOADS, load_groups
 
 RANK, LR = 16, 1e-6
 SETTINGS = ModelSettings(name=MODEL, device="cpu", dtype="float32", lora_rank=RANK)
-SIZES = {"agentgym": (512, 1024, 2048), "trl": (1, 2, 4)}
-"""Tokens in a pass, and rows in a micro-batch."""
+MICRO_BATCHES = (1, 2, 4)
 
 
-def run_agentgym(workload: str, size: int, updates: int, scratch: Path) -> dict[str, Any]:
-    settings = SETTINGS.model_copy(update={"tokens_per_pass": size})
-    model = LanguageModel(load_pretrained(settings)[0], settings)
-    model.save(scratch / "adapter")  # TRL starts from the same weights.
+def run_agentgym(workload: str, updates: int, scratch: str) -> dict[str, Any]:
+    model = LanguageModel(load_pretrained(SETTINGS)[0], SETTINGS)
+    model.save(Path(scratch))  # TRL starts from the same weights.
     learner = Learner(choose_forward(model), OptimizerSettings())
     grpo = GRPO(GRPOSettings(groups=GROUPS, group_size=GROUP_SIZE, log_kl=False), learner)
     groups = load_groups(workload)
@@ -63,7 +62,7 @@ def _record_logprobs(learner: Learner, groups: list[Any]) -> None:
             turn.tokens.logprobs = [next(logprobs) for _ in turn.tokens.sampled]
 
 
-def run_trl(workload: str, size: int, updates: int, scratch: Path) -> dict[str, Any]:
+def run_trl(workload: str, updates: int, scratch: str, size: int) -> dict[str, Any]:
     os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
     import datasets
     import transformers
@@ -89,7 +88,7 @@ def run_trl(workload: str, size: int, updates: int, scratch: Path) -> dict[str, 
     seconds: list[float] = []
     network, tokenizer = load_pretrained(SETTINGS)
     config = trl.GRPOConfig(
-        output_dir=str(scratch / "trl"),
+        output_dir=f"{scratch}/trl",
         use_cpu=True,
         bf16=False,
         gradient_checkpointing=False,
@@ -106,7 +105,7 @@ def run_trl(workload: str, size: int, updates: int, scratch: Path) -> dict[str, 
         disable_tqdm=True,
     )
     trainer = trl.GRPOTrainer(
-        model=peft.PeftModel.from_pretrained(network, scratch / "adapter", is_trainable=True),
+        model=peft.PeftModel.from_pretrained(network, scratch, is_trainable=True),
         processing_class=tokenizer,
         args=config,
         train_dataset=datasets.Dataset.from_dict({"prompt": [str(i) for i in range(GROUPS)]}),
@@ -115,7 +114,8 @@ def run_trl(workload: str, size: int, updates: int, scratch: Path) -> dict[str, 
         callbacks=[Stopwatch()],
     )
     trainer.train()
-    return {"seconds": seconds, "grad_norm": float(trainer.state.log_history[0]["grad_norm"])}
+    grad_norm = float(trainer.state.log_history[0]["grad_norm"])
+    return {"seconds": seconds, "grad_norm": grad_norm, "micro_batch": size}
 
 
 def _as_row(episode: Any) -> dict[str, Any]:
@@ -134,27 +134,33 @@ def _as_row(episode: Any) -> dict[str, Any]:
     }
 
 
-def measure(side: str, workload: str, size: int, updates: int, scratch: str) -> dict[str, Any]:
-    job = json.dumps([side, workload, size, updates, scratch])
+def measure(side: str, workload: str, *arguments: Any) -> dict[str, Any]:
+    job = json.dumps([side, workload, *arguments])
     process = subprocess.run(
         [sys.executable, __file__, "--job", job], capture_output=True, text=True
     )
     if process.returncode:
         sys.exit(process.stderr)
     result = json.loads(process.stdout.splitlines()[-1])
-    result.update(size=size, seconds=statistics.median(result["seconds"][1:]))
+    result["seconds"] = statistics.median(result["seconds"][1:])
     figures = f"{result['seconds']:7.2f} s {result['peak_mb']:6} MB"
-    print(f"{workload:<5} {side:<9} size {size:<5} {figures}", flush=True)
+    print(f"{workload:<8} {side:<9} {result.get('micro_batch', ''):<2} {figures}", flush=True)
     return result
 
 
 def compare(workload: str, updates: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
-        runs = {
-            side: [measure(side, workload, size, updates, scratch) for size in sizes]
-            for side, sizes in SIZES.items()
-        }
-    ours, theirs = (min(runs[side], key=lambda run: run["seconds"]) for side in SIZES)
+        pairs = [
+            (
+                measure("agentgym", workload, updates, scratch),
+                measure("trl", workload, updates, scratch, size),
+            )
+            for size in MICRO_BATCHES
+        ]
+    our_runs, their_runs = (
+        sorted(runs, key=lambda run: run["seconds"]) for runs in zip(*pairs, strict=True)
+    )
+    ours, theirs = our_runs[len(our_runs) // 2], their_runs[0]
     if abs(ours["grad_norm"] / theirs["grad_norm"] - 1) > 0.01:
         sys.exit(f"The two sides computed different gradients: {ours} and {theirs}")
     return {
@@ -173,16 +179,15 @@ def main() -> None:
     parser.add_argument("--job", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.job:
-        side, workload, size, updates, scratch = json.loads(args.job)
-        run = run_agentgym if side == "agentgym" else run_trl
-        result = run(workload, size, updates, Path(scratch))
+        side, *arguments = json.loads(args.job)
+        result = (run_agentgym if side == "agentgym" else run_trl)(*arguments)
         unit = 2**20 if sys.platform == "darwin" else 2**10
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // unit
         print(json.dumps({**result, "peak_mb": peak}))
         return
 
     names = [args.workload] if args.workload else list(WORKLOADS)
-    results = {name: compare(name, updates=4 if name == "game" else 2) for name in names}
+    results = {name: compare(name, updates=2 if name == "long" else 3) for name in names}
     for name, result in results.items():
         print(
             f"{name}: {result['ratio']:.2f} times TRL's speed, "

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from agentgym.errors import AgentGymError, describe
 from agentgym_train.model import attention
-from agentgym_train.model.fused_lora import fuse_lora
+from agentgym_train.model.fused import fuse
 from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.row_forward import RowForward
 from agentgym_train.model.state_cache import Cursor
@@ -64,7 +64,7 @@ def choose_forward(model: LanguageModel) -> Forward:
         if not _agree(model, tree.pack_hidden(pack), expected):
             raise NotImplementedError("its results on a tree differ from its own")
         if model.dtype == torch.float32:
-            fuse_lora(model.network)
+            fuse(model.network)
         return tree.fresh()
     except Exception as error:  # Whatever an architecture makes of it, rows still work.
         logger.warning("This model runs row by row, which is slower (%s).", describe(error))

@@ -24,7 +24,7 @@ class TreeForward:
     def __init__(self, model: LanguageModel) -> None:
         self.model = model
         on_cpu = model.device.type == "cpu"
-        self.pack_budget = model.settings.tokens_per_pass or (1024 if on_cpu else 8192)
+        self.pack_budget = model.settings.tokens_per_pass or (1536 if on_cpu else 8192)
         self.cache = StateCache(int(model.settings.cache_mb * 2**20))
         self._version = model.version
         layers = list(model.layers)
