@@ -209,3 +209,11 @@ def test_dynamic_sampling_refills_the_batch_and_reports_all_that_it_played():
     assert len(collected.played) > 12
     with pytest.raises(AgentGymError, match=r"0 of 6 groups .* 10 rounds"):
         asyncio.run(GroupCollector(config, ExpertPolicy(), 7).collect_mixed(6, 2, 10))
+
+
+def test_the_entropy_bonus_fades_out():
+    learner, _ = make_learner(small_network())
+    grpo = GRPO(GRPOSettings(entropy_bonus=0.1, entropy_decay=4), learner)
+    flat = [[simple(1, [6]), simple(1, [7])]]  # With no advantage, the bonus is the whole loss.
+    steps = [grpo.update(flat, lr=1e-3, number=number) for number in (1, 3, 5, 9)]
+    assert [-s["loss"] / s["entropy"] for s in steps] == pytest.approx([0.1, 0.05, 0, 0])

@@ -66,6 +66,7 @@ class GRPOSettings(Settings):
     kl: float = Field(0.0, ge=0)
     log_kl: bool = True
     entropy_bonus: float = Field(0.0, ge=0)
+    entropy_decay: int = Field(0, ge=0)
     dynamic_sampling: bool = False
     max_sampling_rounds: int = Field(10, ge=1)
     overlong: OverlongSettings | None = None
@@ -79,6 +80,11 @@ class GRPOSettings(Settings):
     @property
     def needs_reference(self) -> bool:
         return self.kl > 0 or self.log_kl
+
+    def entropy_bonus_at(self, update: int) -> float:
+        """Updates count from 1. The bonus falls to nothing over `entropy_decay` of them."""
+        faded = (update - 1) / self.entropy_decay if self.entropy_decay else 0.0
+        return self.entropy_bonus * max(0.0, 1 - faded)
 
 
 class OptimizerSettings(Settings):

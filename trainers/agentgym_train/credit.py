@@ -10,10 +10,9 @@ EPS = 1e-6
 
 def group_advantages(returns: Tensor, baseline: Baseline) -> Tensor:
     """Score each episode against the others on its task. Shape: [episodes] -> [episodes]."""
+    # Rounding noise over a zero spread would look like signal.
     if len(returns) < 2 or returns.max() == returns.min():
-        return torch.zeros_like(
-            returns
-        )  # Rounding noise over a zero spread would look like signal.
+        return torch.zeros_like(returns)
     centred = returns - returns.mean()
     if baseline == "standardize":
         return centred / (returns.std() + EPS)

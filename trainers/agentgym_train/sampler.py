@@ -5,6 +5,7 @@ import functools
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import torch
@@ -15,6 +16,9 @@ from agentgym_train.model.forward import Forward
 from agentgym_train.model.state_cache import Cursor
 from agentgym_train.text.renderer import Renderer, Transcript
 from agentgym_train.tree import shared_length
+
+# Always the same thread: each one that computes gets OpenMP workers of its own, and they compete.
+_COMPUTE = ThreadPoolExecutor(1, "agentgym-sampler")
 
 
 @dataclass
@@ -106,11 +110,12 @@ class Sampler:
         return Reply(text, tokens, version, self.settings.stop, transcript)
 
     async def _run_engine(self) -> None:
+        loop = asyncio.get_running_loop()
         while jobs := [job for job in self._jobs if not job.finished.done()]:
             self._jobs = list(jobs)
             try:
                 # In a thread, so that environments go on while the model computes.
-                await asyncio.to_thread(self._sample_one_token, jobs)
+                await loop.run_in_executor(_COMPUTE, self._sample_one_token, jobs)
             except Exception as error:
                 for job in jobs:
                     if not job.finished.done():

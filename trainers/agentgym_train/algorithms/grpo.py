@@ -33,15 +33,19 @@ class GRPO:
         collected = await collector.collect(groups, size)
         return Collected(collected, [episode for group in collected for episode in group])
 
-    def update(self, groups: Sequence[Group], lr: float, seed: int = 0) -> dict[str, Any]:
+    def update(
+        self, groups: Sequence[Group], lr: float, seed: int = 0, number: int = 1
+    ) -> dict[str, Any]:
+        bonus = self.settings.entropy_bonus_at(number)
         credited = [self.credit(group) for group in groups]
         parts = self.settings.minibatches
         steps = []
         for epoch in range(self.settings.epochs):
             # Groups stay whole, as their episodes share the most tokens.
-            order = random.Random(derive_seed(seed, epoch)).sample(credited, len(credited))
+            order = random.Random(derive_seed(seed, number, epoch)).sample(credited, len(credited))
             for part in range(parts):
-                steps.append(self._step([row for rows in order[part::parts] for row in rows], lr))
+                minibatch = [row for rows in order[part::parts] for row in rows]
+                steps.append(self._step(minibatch, lr, bonus))
         steps = [step for step in steps if step]
         metrics = {key: statistics.fmean(s[key] for s in steps) for key in (steps or [{}])[0]}
         flat = [not any(advantage for _, _, advantage in rows) for rows in credited]
@@ -66,7 +70,7 @@ class GRPO:
             reward += overlong_penalty(length, overlong.limit, overlong.buffer, overlong.factor)
         return reward
 
-    def _step(self, rows: Sequence[Row], lr: float) -> dict[str, float]:
+    def _step(self, rows: Sequence[Row], lr: float, entropy_bonus: float) -> dict[str, float]:
         settings, device = self.settings, self.learner.model.device
         batch = Batch()
         for episode, player, _ in rows:
@@ -88,8 +92,8 @@ class GRPO:
             token_loss = losses.clipped_loss(ratio, advantages[here], *clips)
             if settings.kl and reference is not None:
                 token_loss = token_loss + settings.kl * losses.k3_kl(scores.logp, reference[here])
-            if settings.entropy_bonus:
-                token_loss = token_loss - settings.entropy_bonus * scores.entropy
+            if entropy_bonus:
+                token_loss = token_loss - entropy_bonus * scores.entropy
             return (weights[here] * token_loss).sum()
 
         report = self.learner.step(batch, loss, lr)

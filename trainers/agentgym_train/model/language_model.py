@@ -13,6 +13,7 @@ from transformers.pytorch_utils import Conv1D
 
 from agentgym.errors import AgentGymError
 from agentgym_train.config import ModelSettings
+from agentgym_train.model.linear import linear
 
 NEVER = -1e30  # A logit for what may not be sampled. Finite, so that p * log p is 0 and not NaN.
 
@@ -76,7 +77,7 @@ class LanguageModel:
         if ids is not None:
             weight, bias = weight[ids], None if bias is None else bias[ids]
         with self.precision():
-            logits = nn.functional.linear(hidden, weight, bias).float()
+            logits = linear(hidden, weight, bias).float()
         if scale := getattr(self.config, "logit_scale", None):
             logits = logits * scale
         if divisor := getattr(self.config, "logits_scaling", None):
@@ -132,21 +133,21 @@ def _find_layers(network: nn.Module, count: int) -> nn.ModuleList:
 def _add_lora(network: nn.Module, layers: nn.ModuleList, settings: ModelSettings, seed: int) -> Any:
     """Adapters on the linear maps of `layers`. They are put into `network` in place."""
     inside = set(layers.modules())
-    linear = {
+    maps = {
         name: module
         for name, module in network.named_modules()
         if module in inside and isinstance(module, nn.Linear | Conv1D)
     }
     wanted = settings.lora_targets
-    targets = [name for name in linear if not wanted or name.rpartition(".")[2] in wanted]
-    names = sorted({name.rpartition(".")[2] for name in linear})
+    targets = [name for name in maps if not wanted or name.rpartition(".")[2] in wanted]
+    names = sorted({name.rpartition(".")[2] for name in maps})
     if not targets or not set(wanted) <= set(names):
         raise AgentGymError(f"model.lora_targets must be among: {', '.join(names)}.")
     config = peft.LoraConfig(
         r=settings.lora_rank,
         lora_alpha=settings.lora_alpha or 2 * settings.lora_rank,
         target_modules=targets,
-        fan_in_fan_out=isinstance(linear[targets[0]], Conv1D),
+        fan_in_fan_out=isinstance(maps[targets[0]], Conv1D),
         task_type="CAUSAL_LM",
     )
     with torch.random.fork_rng():

@@ -8,9 +8,13 @@ model:
   top_layers: 6
 algorithm:
   groups: 7 # One for each secret.
-  group_size: 8
+  group_size: 16
   baseline: mean
-  entropy_bonus: 0.02
+  # Opening with 3 or 5 wins six games in seven. Without a strong bonus at first, some seeds
+  # settle for that before they have learned how to go on from 4.
+  entropy_bonus: 0.1
+  entropy_decay: 110
+  log_kl: false
 optimizer:
   lr: 5.0e-4
 eval:

@@ -114,7 +114,7 @@ class Trainer:
         sampled = time.monotonic()
         update = state.update + 1
         lr = config.optimizer.lr_at(update)
-        metrics = self.algorithm.update(collected.groups, lr, derive_seed(config.seed, update))
+        metrics = self.algorithm.update(collected.groups, lr, config.seed, update)
         # Even if no step was taken: a resumed run would not have these states either.
         self.forward.forget_policy_states()
         state.update, state.groups_drawn = update, self.collector.drawn

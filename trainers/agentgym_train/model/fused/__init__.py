@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from agentgym_train.model.attention import tree_attention
 from agentgym_train.model.fused.operations import Linears, RMSNorm, Rotate, SwiGLU, Weights
+from agentgym_train.model.linear import linear
 
 
 def _classes(part: str, families: str) -> set[str]:
@@ -29,7 +30,9 @@ def fuse(network: nn.Module) -> None:
     for module in network.modules():
         kind = type(module).__name__
         if _is_adapted(module):
-            module.forward = partial(_linear, module)
+            module.forward = partial(_adapted_linear, module)
+        elif type(module) is nn.Linear:
+            module.forward = partial(linear, weight=module.weight, bias=module.bias)
         elif kind in _NORMS and not module.weight.requires_grad:
             module.forward = partial(_norm, module)
         elif kind in _ATTENTIONS:
@@ -53,7 +56,7 @@ def _fields(layers: list[Any]) -> list[Any]:
     return fields
 
 
-def _linear(layer: Any, x: Tensor) -> Tensor:
+def _adapted_linear(layer: Any, x: Tensor) -> Tensor:
     output: Tensor = Linears.apply(x.flatten(0, -2), *_fields([layer]))[0]
     return output.unflatten(0, x.shape[:-1])
 

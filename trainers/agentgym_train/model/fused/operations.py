@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import Function
 
+from agentgym_train.model.linear import linear
+
 
 class Weights(NamedTuple):
     """A frozen linear map with a LoRA adapter."""
@@ -20,7 +22,7 @@ class Weights(NamedTuple):
     def apply(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Shape: [n, in] -> [n, out], and the [n, rank] that `backward` needs."""
         low = (x @ self.down.T).mul_(self.scale)
-        return nn.functional.linear(x, self.frozen, self.bias).addmm_(low, self.up.T), low
+        return linear(x, self.frozen, self.bias).addmm_(low, self.up.T), low
 
     def backward(
         self, grad: Tensor, x: Tensor, low: Tensor, total: Tensor | None = None

@@ -1,0 +1,46 @@
+"""Runs that earlier releases stored. The fixtures are never written again."""
+
+import json
+import shutil
+
+import pytest
+
+import agentgym
+from agentgym import AgentGymError
+from support import FIXTURES, GAME
+
+
+@pytest.fixture
+def run(tmp_path):
+    shutil.copytree(FIXTURES / "run-v1", tmp_path, symlinks=True, dirs_exist_ok=True)
+    for file in [*tmp_path.rglob("*.json"), *tmp_path.rglob("*.yaml")]:
+        file.write_text(file.read_text().replace("BASE_MODEL", str(tmp_path / "base")))
+    return tmp_path / "run"
+
+
+def test_its_model_plays_as_it_did(run, tmp_path):
+    agentgym.evaluate(GAME, run, episodes=7, save=tmp_path / "again.jsonl")
+    again, stored = (
+        [p for e in agentgym.read_episodes(file) for t in e.turns for p in t.tokens.logprobs]
+        for file in (tmp_path / "again.jsonl", run / "episodes/update-000002-eval-eval.jsonl.gz")
+    )
+    assert len(stored) > 7
+    assert again == pytest.approx(stored, abs=1e-4)
+
+
+def test_it_resumes_with_its_history_whole(run):
+    stored = json.loads((run / "summary.json").read_text())
+    metrics = (run / "metrics.jsonl").read_text()
+    episodes = list(agentgym.read_episodes(run))
+    summary = agentgym.train(out=run, resume=True, updates=3)
+    assert summary["updates"] == 3
+    assert all(summary[stage].items() >= stored[stage].items() for stage in ("untrained", "before"))
+    assert (run / "metrics.jsonl").read_text().startswith(metrics)
+    assert list(agentgym.read_episodes(run))[: len(episodes)] == episodes
+
+
+def test_a_run_from_a_later_release_is_refused(run):
+    state = run / "model/state.json"
+    state.write_text(json.dumps({**json.loads(state.read_text()), "version": 99}))
+    with pytest.raises(AgentGymError, match="newer AgentGym"):
+        agentgym.train(out=run, resume=True)
