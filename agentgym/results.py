@@ -25,6 +25,8 @@ class Result(Record):
     return_ci95: tuple[float, float] | None
     reward_parts: dict[str, float]
     """The mean return, by named part."""
+    scores: dict[str, float] = {}
+    """The mean of each number under `scores` in the last `info`, such as F1. Missing is 0."""
     mean_turns: float | None
     invalid_rate: float | None
     """The share of turns that the environment called invalid."""
@@ -37,9 +39,10 @@ class Result(Record):
         errors = f", {self.errors} errors (first: {self.first_error})" if self.errors else ""
         if self.success_rate is None:
             return f"no episode was scored{errors}"
+        scores = "".join(f"{name} {mean:.3f}, " for name, mean in self.scores.items())
         return (
             f"success {self.success_rate:.3f} (95%: {self.ci95[0]:.3f} to {self.ci95[1]:.3f}), "
-            f"return {self.mean_return:.3f}, {self.episodes} episodes{errors}"
+            f"return {self.mean_return:.3f}, {scores}{self.episodes} episodes{errors}"
         )
 
 
@@ -48,7 +51,10 @@ def summarize(episodes: Sequence[Episode]) -> Result:
     turns = [turn for episode in scored for turn in episode.turns]
     returns = [episode.total_reward() for episode in scored]
     parts: Counter[str] = Counter()
+    scores: Counter[str] = Counter()
     for episode in scored:
+        if isinstance(given := episode.info.get("scores"), dict):
+            scores.update({k: v for k, v in given.items() if isinstance(v, int | float)})
         player = episode.players[0]
         for turn in episode.turns:
             parts.update(turn.rewards.get(player, {}))
@@ -62,6 +68,7 @@ def summarize(episodes: Sequence[Episode]) -> Result:
         mean_return=_mean(returns),
         return_ci95=_normal_interval(returns),
         reward_parts={name: total / len(scored) for name, total in sorted(parts.items())},
+        scores={name: total / len(scored) for name, total in sorted(scores.items())},
         mean_turns=_mean([len(episode.turns) for episode in scored]),
         invalid_rate=_mean([turn.invalid for turn in turns]),
         tool_calls=sum(turn.tool_calls for turn in turns),

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import agentgym
-from agentgym import AgentGymError, Env, Observation, Reply, Step
+from agentgym import AgentGymError, Env, Episode, Observation, Reply, Step
 from agentgym.policy import RandomPolicy
 from agentgym.results import summarize, wilson_interval
 from agentgym.runner import Rollout, run_episodes
@@ -184,3 +184,10 @@ def test_wilson_intervals():
     assert wilson_interval(8, 10) == pytest.approx((0.4902, 0.9433), abs=1e-4)
     assert wilson_interval(0, 10) == (0, pytest.approx(0.2775, abs=1e-4))
     assert wilson_interval(10, 10) == (pytest.approx(0.7225, abs=1e-4), 1)
+
+
+def test_named_scores_are_averaged_over_the_scored_episodes():
+    infos = [{"scores": {"f1": 0.5, "note": "text"}}, {"scores": {"f1": 1}}, {}]
+    episodes = [Episode(env="e", seed=0, status="terminated", info=info) for info in infos]
+    episodes.append(Episode(env="e", seed=0, status="error"))
+    assert summarize(episodes).scores == {"f1": 0.5}

@@ -138,7 +138,7 @@ class Learner:
                 allowed = [ids for _, ids in chunk] if restricted else None
                 states = hidden[[node for node, _ in chunk]]
                 logp = self.model.log_distribution(states, temperature, allowed)
-                entropy = -(logp.exp() * logp).sum(-1)
+                entropy = -torch.einsum("nv,nv->n", logp.exp(), logp)
                 picks = [
                     (index, row, ids.index(token) if restricted else token)
                     for row, (node, ids) in enumerate(chunk)

@@ -21,6 +21,7 @@ def scalars(row: Mapping[str, Any]) -> dict[str, float]:
     """A row's numbers, named like `train/entropy` or `eval/SET/success_rate`."""
     prefix = "/".join(filter(None, (row["kind"], row.get("set"))))
     parts = {f"reward/{name}": value for name, value in row.get("reward_parts", {}).items()}
+    parts |= {f"score/{name}": value for name, value in row.get("scores", {}).items()}
     return {
         f"{prefix}/{name}": value
         for name, value in {**row, **parts}.items()
