@@ -97,7 +97,7 @@ class Seat:
         self._episode: _Episode | None = None
         self._facts_sent: Data | None = None
 
-    async def answer(self, kind: str, data: Data) -> str:
+    async def answer(self, kind: str, data: Data) -> bytes:
         """The reply, or a `WireError`."""
         try:
             match kind:
@@ -127,7 +127,7 @@ class Seat:
         if episode:
             await self._host.release(episode)
 
-    async def _reset(self, data: Data) -> str:
+    async def _reset(self, data: Data) -> bytes:
         if unknown := data.keys() - {"seed", "task", "episode_id", "fork"}:
             raise AgentGymError(
                 f"reset takes seed, task, episode_id or fork, not {min(unknown)!r:.80}. "
@@ -163,7 +163,7 @@ class Seat:
             self._host.open_episodes -= 1
             raise WireError("FACTORY_ERROR", locate(error)) from error
 
-    async def _step(self, data: Data) -> str:
+    async def _step(self, data: Data) -> bytes:
         if not isinstance(data.get("text"), str) or not data.keys() <= {"text", "metadata"}:
             raise AgentGymError('An action is {"text": "..."}.')
         episode = self._running()
@@ -172,7 +172,7 @@ class Seat:
         episode.steps += 1
         return await self._report(episode, step)
 
-    async def _report(self, episode: _Episode, step: Step) -> str:
+    async def _report(self, episode: _Episode, step: Step) -> bytes:
         env, digest = episode.session.env, None
         if episode.sends_digest:
             state = str(await call(env.digest)).encode(errors="replace")

@@ -119,10 +119,10 @@ class Link:
         """The reply's data. An `error` reply raises `WireError`."""
         try:
             try:  # noqa: SIM105 - `suppress` is slower, and this runs for every step.
-                await self._socket.send(wire.encode(kind, data))
+                await self._socket.send(wire.encode(kind, data), text=True)
             except ConnectionClosed:
                 pass  # The server may have said why before it closed.
-            frame = await self._socket.recv()
+            frame = await self._socket.recv(decode=False)
         except ConnectionClosed as error:
             if any(c and c.code == CloseCode.MESSAGE_TOO_BIG for c in (error.rcvd, error.sent)):
                 raise ValueError(f"A message was over the size limit: {error}") from error
@@ -137,7 +137,7 @@ class Link:
         try:
             with contextlib.suppress(ConnectionClosed, TimeoutError):
                 async with asyncio.timeout(_CLOSE_SECONDS):
-                    await self._socket.send(wire.encode("close"))
+                    await self._socket.send(wire.encode("close"), text=True)
                     await self._socket.wait_closed()
         finally:
             self.abort()

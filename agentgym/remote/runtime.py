@@ -45,7 +45,7 @@ def server_factory(runtime: str, env_id: str, options: Mapping[str, Any]) -> Cal
 
 
 @functools.lru_cache(maxsize=256)  # It blocks, so it is done once and not for each episode.
-def _introduce(runtime: str, env_id: str, options: str, pid: int) -> Callable[[], Env]:
+def _introduce(runtime: str, env_id: str, options: bytes, pid: int) -> Callable[[], Env]:
     endpoint = FixedEndpoint(_base_url(runtime))
     settings = _settings(SocketSettings, runtime)
     try:

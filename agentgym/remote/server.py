@@ -148,7 +148,7 @@ class _Server:
         with contextlib.suppress(ConnectionClosed):
             last = False
             while not last:
-                frame = await connection.recv()
+                frame = await connection.recv(decode=False)
                 activity.idle_since = math.inf
                 try:
                     kind, data = wire.decode(frame)
@@ -161,7 +161,7 @@ class _Server:
                     # A fork that finds no room must not cost its parent the episode.
                     last = error.code in _CLOSING_CODES and kind == "reset"
                 activity.idle_since = self._now()
-                await connection.send(reply)
+                await connection.send(reply, text=True)
 
     def _drop_forks(self, now: float) -> None:
         for twin in self._host.expired_forks(now):
@@ -173,7 +173,7 @@ class _Server:
 
 
 def _json(connection: ServerConnection, status: HTTPStatus, body: Data) -> Response:
-    response = connection.respond(status, wire.to_json(body))
+    response = connection.respond(status, wire.to_json(body).decode())
     del response.headers["Content-Type"]
     response.headers["Content-Type"] = "application/json"
     return response

@@ -8,7 +8,7 @@ import socket
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+import pydantic_core
 
 from agentgym.env import Env, Observation, Step
 from agentgym.errors import AgentGymError
@@ -30,24 +30,34 @@ class WireError(Exception):
 
 
 def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    return to_jsonable_python(value, bytes_mode="base64", fallback=repr)
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
-to_json = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
+# pydantic's JSON is three times as fast, but refuses the lone surrogates that an action may hold.
+def to_json(value: Any) -> bytes:
+    try:
+        return pydantic_core.to_json(value, bytes_mode="base64", fallback=_plain)
+    except ValueError:
+        return json.dumps(value, default=_plain).encode()
 
 
-def encode(kind: str, data: Data | None = None) -> str:
+def _from_json(frame: str | bytes) -> Any:
+    try:
+        return pydantic_core.from_json(frame)
+    except ValueError:
+        return json.loads(frame)
+
+
+def encode(kind: str, data: Data | None = None) -> bytes:
     return to_json({"type": kind} if data is None else {"type": kind, "data": data})
 
 
 def decode(frame: str | bytes) -> tuple[str, Data]:
     try:
-        message = json.loads(frame)
+        message = _from_json(frame)
     except (ValueError, RecursionError) as error:
         raise WireError("INVALID_JSON", f"Invalid JSON: {error}") from None
-    if isinstance(message, dict) and message.keys() <= {"type", "data"}:
+    if isinstance(message, dict) and len(message) == 1 + ("data" in message):
         kind, data = message.get("type"), message.get("data", {})
         if isinstance(kind, str) and isinstance(data, dict):
             return kind, data
