@@ -16,7 +16,9 @@ from sympy.parsing import sympy_parser
 
 CPU_SECONDS = 3
 MEMORY_BYTES = 2**31
-_LITERAL = re.compile(r"[-+ ]*(?:Integer \(\d+ \)|Float \('[-+\d.eE]+' \)|Symbol \('\w+' \))\s*")
+_LITERAL = re.compile(
+    r"[-+ ]*(?:Integer \(\d+ \)|Float \('[-+\d.eE]+' \)|Symbol \('\w+' \)|\w+)\s*"
+)
 _MARKED = re.compile(r"\\boxed|\$.*\$|\\\(|\\\[", re.DOTALL)
 _eval_expr = sympy_parser.eval_expr
 
@@ -25,7 +27,9 @@ def main() -> None:
     sympy_parser.eval_expr = _only_literals
     with contextlib.suppress(ValueError):  # macOS has no such limit.
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
-    _same(r"\frac{\sqrt{2}x}{2}", r"x/\sqrt{2}")  # What loads on first use must not be charged.
+    # What loads on first use must not be charged to an answer.
+    if not _same("x^2 + 2x + 1", "(x + 1)^2"):
+        sys.exit("math-verify does not work")
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         verdict = _same(*json.loads(line))
@@ -44,7 +48,7 @@ def _read(text: str) -> Any:
 
 
 def _only_literals(code: Any, *names: Any) -> Any:
-    """SymPy hands any string that it is given to `eval`."""
+    """SymPy hands any string that it is given to `eval`. This lets only a number or a name by."""
     if not isinstance(code, str) or not _LITERAL.fullmatch(code):
         raise ValueError("an answer is never run as code")
     return _eval_expr(code, *names)

@@ -21,8 +21,6 @@ MAX_CHARACTERS = 1_000
 # math-verify would read a word as a product of letters, equal to all its anagrams.
 _WORDS = re.compile(r"[^\W\d_]{3,}(?:[ ,.'-]+[^\W\d_]+)*\.?")
 _TEXT = re.compile(r"\\(?:boxed|text)\{([^{}]*)\}")
-
-_idle: queue.SimpleQueue[subprocess.Popen[str]] = queue.SimpleQueue()
 _turns = threading.Semaphore(min(os.cpu_count() or 1, 8))
 
 
@@ -61,7 +59,7 @@ def _same_formula(gold: str, answer: str) -> bool:
         assert grader.stdin and grader.stdout
         print(json.dumps([gold, answer]), file=grader.stdin, flush=True)
         if verdict := grader.stdout.readline():
-            _idle.put(grader)
+            _idle(os.getpid()).put(grader)
         else:
             grader.communicate()
             if grader.returncode != -signal.SIGPROF:
@@ -69,9 +67,15 @@ def _same_formula(gold: str, answer: str) -> bool:
         return verdict == "True\n"
 
 
+@functools.cache
+def _idle(pid: int) -> queue.SimpleQueue[subprocess.Popen[str]]:
+    """By process, as a forked worker must not talk to its parent's graders."""
+    return queue.SimpleQueue()
+
+
 def _take_grader() -> subprocess.Popen[str]:
     with contextlib.suppress(queue.Empty):
-        while (grader := _idle.get_nowait()).poll() is not None:
+        while (grader := _idle(os.getpid()).get_nowait()).poll() is not None:
             grader.communicate()
         return grader
     extras.require("code")

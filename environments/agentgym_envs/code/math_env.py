@@ -1,7 +1,7 @@
 """`code/math-v0`: maths problems from a file, or from reasoning-gym."""
 
 import functools
-import json
+import importlib
 import threading
 import warnings
 from collections.abc import Mapping
@@ -63,10 +63,8 @@ class MathEnv(CodeEnv):
         return f"<python>{code}</python>"
 
     def _draw(self, seed: int) -> Task:
-        with _loading:
-            source = _source(self.dataset, json.dumps(self.difficulty, sort_keys=True))
         for draw in range(_MAX_DRAWS):
-            entry = source[derive_seed("math", int(seed), draw)]
+            entry = _entry(self.dataset, self.difficulty, derive_seed("math", int(seed), draw))
             if entry["answer"] is None:
                 raise AgentGymError(f"The data set {self.dataset} has no gold answers.")
             question, fields = entry["question"].strip(), entry["metadata"]
@@ -77,22 +75,24 @@ class MathEnv(CodeEnv):
         raise AgentGymError(f"{self.dataset} has too few tasks at this difficulty to be split.")
 
 
-@functools.cache
-def _source(dataset: str, difficulty: str) -> Any:
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-        from reasoning_gym.factory import DATASETS, create_dataset
-
-    if dataset not in DATASETS:
-        raise AgentGymError(f"reasoning-gym has no '{dataset}'.{suggest(dataset, DATASETS)}")
-    given = json.loads(difficulty)
-    known = [
-        key for key in DATASETS[dataset][1].__dataclass_fields__ if key not in ("seed", "size")
-    ]
-    for key in given.keys() - set(known):
+def _entry(dataset: str, difficulty: Mapping[str, Any], seed: int) -> Any:
+    with _loading:
+        factory = _reasoning_gym().factory
+    if dataset not in (names := factory.DATASETS):
+        raise AgentGymError(f"reasoning-gym has no '{dataset}'.{suggest(dataset, names)}")
+    known = [key for key in names[dataset][1].__dataclass_fields__ if key not in ("seed", "size")]
+    for key in map(str, difficulty.keys() - set(known)):
         raise AgentGymError(
             f"{dataset} has no setting '{key}'.{suggest(key, known)} It has {', '.join(known)}."
         )
+    settings = {**_EXPRESSION_SETS.get(dataset, {}), **difficulty}
     try:
-        return create_dataset(dataset, seed=0, **_EXPRESSION_SETS.get(dataset, {}) | given)
+        return factory.create_dataset(dataset, seed=seed, size=1, **settings)[0]
     except (AssertionError, TypeError, ValueError) as error:
-        raise AgentGymError(f"Bad difficulty for {dataset}: {describe(error)}") from error
+        raise AgentGymError(f"{dataset} could not make a task: {describe(error)}") from error
+
+
+@functools.cache
+def _reasoning_gym() -> Any:
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        return importlib.import_module("reasoning_gym")
