@@ -64,7 +64,7 @@ def test_both_scores_are_reported_whichever_pays(peru, reward, paid):
 
 def test_information_that_the_policy_wrote_is_not_retrieved(peru):
     env = peru(reward={"retrieved": 1})
-    *_, info = env.step("<information>Peru: Its capital is Lima City.</information>")
+    *_, info = env.step("<information> Peru: Its capital is Lima City. </information>")
     assert (info["invalid"], info["tool_calls"]) == (True, 0)
     _, reward, _, _, info = env.step("<answer>Lima city</answer>")
     assert (reward, info["scores"]["retrieved"]) == (0, 0)

@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from importlib import metadata
 from pathlib import Path
 
 import tantivy
@@ -21,7 +22,7 @@ _TIE = 1e-5
 
 class BM25Index:
     def __init__(self, corpus: Corpus) -> None:
-        folder = cache_path("bm25", corpus.digest, tantivy.__version__)
+        folder = cache_path("bm25", corpus.digest, metadata.version("tantivy"))
         build_once(folder, lambda partial: _build(partial, corpus.passages()))
         try:
             index = tantivy.Index.open(str(folder))
