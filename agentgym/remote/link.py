@@ -3,19 +3,19 @@
 import asyncio
 import contextlib
 import os
+import ssl
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
-from urllib.parse import urlsplit
 
-from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidStatus
-from websockets.frames import CloseCode
+import picows
+from picows import WSCloseCode, WSFrame, WSMsgType, WSTransport
 
 from agentgym.errors import AgentGymError, describe
 from agentgym.remote import wire
 from agentgym.remote.wire import Data, WireError
 
 MAX_REPLY_BYTES = 100 * 2**20
+_DATA_FRAMES = (WSMsgType.TEXT, WSMsgType.BINARY, WSMsgType.CONTINUATION)
 _OPEN_SECONDS = 30
 _CLOSE_SECONDS = 70  # The server first closes the environment, which may take it a minute.
 
@@ -34,10 +34,6 @@ class Address:
     def headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.token}"} if self.token else {}
 
-    @property
-    def is_loopback(self) -> bool:
-        return wire.is_loopback(urlsplit(self.url).hostname)
-
     def get(self, route: str) -> Any:
         """The JSON at an HTTP route, or None if the server has none there. It blocks."""
         import httpx  # Slow to import, and every command loads this module.
@@ -48,8 +44,8 @@ class Address:
                 url,
                 headers=self.headers,
                 timeout=_OPEN_SECONDS,
-                trust_env=not self.is_loopback,
-                verify=url.startswith("https"),  # Loading certificates is slow.
+                trust_env=False,  # The websocket takes no proxy either.
+                verify=url.startswith("https") and ssl.create_default_context(),
             )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise LinkLostError(f"Could not reach {self.url}: {describe(error)}") from error
@@ -91,42 +87,40 @@ class FixedEndpoint:
         return False
 
 
-class Link:
-    def __init__(self, address: Address, socket: ClientConnection) -> None:
-        self.address, self._socket = address, socket
+class Link(picows.WSListener):
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self._loop = asyncio.get_running_loop()
+        # Made ahead of the request, as a full server says so unasked, and hangs up.
+        self._reply: asyncio.Future[bytes | None] = self._loop.create_future()
+        self._fragments = b""
 
     @classmethod
     async def open(cls, address: Address) -> Self:
+        link = cls(address)
         try:
-            socket = await connect(
+            await picows.ws_connect(
+                lambda: link,
                 f"{address.url}/ws",
-                additional_headers=address.headers,
-                proxy=None if address.is_loopback else True,
-                compression=None,
-                ping_interval=None,
-                open_timeout=_OPEN_SECONDS,
-                max_size=MAX_REPLY_BYTES,
+                extra_headers=address.headers,
+                websocket_handshake_timeout=_OPEN_SECONDS,
+                max_frame_size=MAX_REPLY_BYTES,
+                logger_name=wire.library_logger,
             )
-        except (OSError, InvalidHandshake, EOFError) as error:
-            if isinstance(error, InvalidStatus):
-                address.check_allowed(error.response.status_code)
+        except (OSError, picows.WSError) as error:
+            if isinstance(error, picows.WSInvalidStatusError) and error.response:
+                address.check_allowed(error.response.status)
             raise LinkLostError(f"Could not reach {address.url}: {describe(error)}") from error
-        with contextlib.suppress(OSError):  # A full server may have hung up already.
-            wire.watch_peer(socket.transport.get_extra_info("socket"))
-        return cls(address, socket)
+        return link
 
     async def ask(self, kind: str, data: Data | None = None) -> Data:
         """The reply's data. An `error` reply raises `WireError`."""
-        try:
-            try:  # noqa: SIM105 - `suppress` is slower, and this runs for every step.
-                await self._socket.send(wire.encode(kind, data), text=True)
-            except ConnectionClosed:
-                pass  # The server may have said why before it closed.
-            frame = await self._socket.recv(decode=False)
-        except ConnectionClosed as error:
-            if any(c and c.code == CloseCode.MESSAGE_TOO_BIG for c in (error.rcvd, error.sent)):
-                raise ValueError(f"A message was over the size limit: {error}") from error
-            raise LinkLostError(f"Lost the connection to {self.address.url}: {error}") from error
+        if self._transport.is_disconnected and not self._reply.done():
+            raise self._loss()
+        self._transport.send(WSMsgType.TEXT, wire.encode(kind, data))
+        if (frame := await self._reply) is None:
+            raise self._loss()
+        self._reply = self._loop.create_future()
         answer, reply = wire.decode(frame)
         if answer == "error":
             raise WireError(str(reply.get("code")), str(reply.get("message")), reply)
@@ -135,12 +129,43 @@ class Link:
     async def close(self) -> None:
         """Returns once the server has let go of the episode."""
         try:
-            with contextlib.suppress(ConnectionClosed, TimeoutError):
+            with contextlib.suppress(OSError, picows.WSError):
                 async with asyncio.timeout(_CLOSE_SECONDS):
-                    await self._socket.send(wire.encode("close"), text=True)
-                    await self._socket.wait_closed()
+                    self._transport.send(WSMsgType.TEXT, wire.encode("close"))
+                    await self._transport.wait_disconnected()
         finally:
             self.abort()
 
     def abort(self) -> None:
-        self._socket.transport.abort()
+        self._transport.disconnect(graceful=False)
+
+    def on_ws_connected(self, transport: WSTransport) -> None:
+        self._transport = transport
+        wire.watch_peer(transport.underlying_transport.get_extra_info("socket"))
+
+    def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
+        if frame.msg_type == WSMsgType.CLOSE:
+            transport.send_close(frame.get_close_code())
+            transport.disconnect()
+        elif frame.msg_type in _DATA_FRAMES:
+            self._fragments += frame.get_payload_as_bytes()
+            if len(self._fragments) > MAX_REPLY_BYTES:
+                raise picows.WSProtocolError(WSCloseCode.MESSAGE_TOO_BIG, "reply too big")
+            if frame.fin:
+                self._deliver(self._fragments)
+
+    def on_ws_disconnected(self, transport: WSTransport) -> None:
+        self._deliver(None)
+
+    def _deliver(self, message: bytes | None) -> None:
+        self._fragments = b""
+        if not self._reply.done():
+            self._reply.set_result(message)
+
+    def _loss(self) -> Exception:
+        closing = self._transport.close_handshake
+        said = [each for each in (closing.recv, closing.sent) if each] if closing else []
+        if any(each.code == WSCloseCode.MESSAGE_TOO_BIG for each in said):
+            return ValueError("A message was over the size limit. See --message-mb.")
+        why = "".join(f" ({each.reason})" for each in said if each.reason)
+        return LinkLostError(f"Lost the connection to {self.address.url}{why}")

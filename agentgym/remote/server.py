@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import math
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from dataclasses import dataclass
@@ -10,9 +9,14 @@ from http import HTTPStatus
 from importlib import metadata
 from typing import Any
 
-from websockets.asyncio.server import ServerConnection, serve
-from websockets.exceptions import ConnectionClosed
-from websockets.http11 import Request, Response
+from picows.websockets import (
+    ConnectionClosed,
+    Request,
+    Response,
+    ServerConnection,
+    ServerHandshakeConnection,
+    serve,
+)
 
 from agentgym.errors import AgentGymError
 from agentgym.remote import wire
@@ -24,10 +28,6 @@ from agentgym.session import Session
 
 _SPARE_CONNECTIONS = 256  # Beyond the capacity, for those that hold no episode yet.
 _CLOSING_CODES = ("CAPACITY_REACHED", "FACTORY_ERROR")
-
-# The library logs a traceback for each port probe.
-_library_logger = logging.getLogger("agentgym_websockets")
-_library_logger.setLevel(logging.CRITICAL)
 
 
 @contextlib.asynccontextmanager
@@ -57,10 +57,12 @@ async def serving(
             close_timeout=2,
             server_header=None,
             backlog=1024,
-            logger=_library_logger,
+            logger=wire.library_logger,
         )
     except OSError as error:
         raise AgentGymError(f"Could not listen on port {settings.port}: {error}") from error
+    for listening in listener.sockets:  # Connections inherit it.
+        wire.watch_peer(listening)
     sweeper = asyncio.create_task(server.sweep_forever())
     try:
         async with listener:
@@ -92,7 +94,7 @@ class _Server:
             },
         }
 
-    def route(self, connection: ServerConnection, request: Request) -> Response | None:
+    def route(self, connection: ServerHandshakeConnection, request: Request) -> Response | None:
         """Answers plain HTTP, and returns None to let a websocket open."""
         path = request.path.partition("?")[0]
         if path == "/health":
@@ -111,7 +113,6 @@ class _Server:
         return None
 
     async def talk(self, connection: ServerConnection) -> None:
-        wire.watch_peer(connection.transport.get_extra_info("socket"))
         seat, activity = Seat(self._host), _Activity(self._now())
         talking = asyncio.create_task(self._answer_all(connection, seat, activity))
         # A step that hangs must not keep the episode of a client that has gone.
@@ -172,8 +173,7 @@ class _Server:
         task.add_done_callback(self._closing.discard)
 
 
-def _json(connection: ServerConnection, status: HTTPStatus, body: Data) -> Response:
+def _json(connection: ServerHandshakeConnection, status: HTTPStatus, body: Data) -> Response:
     response = connection.respond(status, wire.to_json(body).decode())
-    del response.headers["Content-Type"]
     response.headers["Content-Type"] = "application/json"
     return response

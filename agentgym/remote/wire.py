@@ -3,6 +3,7 @@
 import base64
 import ipaddress
 import json
+import logging
 import re
 import socket
 from collections.abc import Mapping
@@ -19,6 +20,10 @@ OPTIONS_VARIABLE = "AGENTGYM_OPTIONS"
 FACTS = ("system_prompt", "stop", "num_tasks", "fork_kind", "side_effects", "has_expert")
 
 Data = dict[str, Any]
+
+# picows logs a traceback for each port probe and each lost connection.
+library_logger = logging.getLogger("agentgym_picows")
+library_logger.setLevel(logging.CRITICAL)
 
 
 class WireError(Exception):
