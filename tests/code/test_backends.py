@@ -128,6 +128,7 @@ def test_the_socket_is_used_first_and_is_closed_to_the_agent(
         assert open_episode("auto")("1") == "1"
     finally:
         sidecar.stop()
+    monkeypatch.setattr(backends, "_SOCKET_SECONDS", 0)
     with pytest.raises(SandboxError):
         open_episode("auto")("1")
 
