@@ -1,0 +1,32 @@
+description: SmolLM2-135M learns to search and to read the results, on two cores. Scored on new facts.
+env:
+  id: search/qa-v0
+  options: {hops: 1, top_k: 2, max_turns: 2}
+updates: 30
+deterministic: true
+model:
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+  top_layers: 8
+sampling:
+  rendering: inline
+  system: Find the answer.
+  max_new_tokens: 12
+warmup: # Enough for the tags, so that there are some successes to learn from.
+  source: expert
+  episodes: 48
+  batch_size: 4
+algorithm:
+  groups: 6
+  group_size: 8
+  log_kl: false
+optimizer:
+  lr: 3.0e-4
+  lr_warmup: 3
+eval:
+  every: 0
+  episodes: 150
+  sets:
+    test:
+      options: {split: test}
+limits:
+  concurrency: 150
