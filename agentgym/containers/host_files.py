@@ -31,7 +31,7 @@ class HostFiles:
         if isinstance(value, str):
             return self._command(value) if key == "command" else self._text(value)
         if isinstance(value, Mapping):
-            return {self.translate(k): self.translate(v, str(k)) for k, v in value.items()}
+            return {self._key(k): self.translate(v, str(k)) for k, v in value.items()}
         if isinstance(value, list | tuple):
             return [self.translate(item) for item in value]
         if isinstance(value, int | float | None):
@@ -49,6 +49,10 @@ class HostFiles:
                 paths.update(_neighbours(path))
         outermost = [path for path in paths if paths.isdisjoint(path.parents)]
         return [Mount(inside(path), str(path.resolve())) for path in sorted(outermost)]
+
+    def _key(self, key: object) -> object:
+        """A key may name code. One such as `tasks` does not mean a folder of that name."""
+        return key if isinstance(key, str) and ".py:" not in key else self.translate(key)
 
     def _command(self, line: str) -> str:
         try:
