@@ -1,6 +1,6 @@
 description: SmolLM2-135M learns binary search by RL alone, in minutes on two cores.
 env: games/guess-number-v0
-updates: 100
+updates: 120
 deterministic: true
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
