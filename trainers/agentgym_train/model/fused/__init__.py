@@ -31,7 +31,7 @@ def fuse(network: nn.Module) -> None:
         kind = type(module).__name__
         if _is_adapted(module):
             module.forward = partial(_adapted_linear, module)
-        elif type(module) is nn.Linear:
+        elif _is_plain(module):
             module.forward = partial(linear, weight=module.weight, bias=module.bias)
         elif kind in _NORMS and not module.weight.requires_grad:
             module.forward = partial(_norm, module)
@@ -43,8 +43,12 @@ def fuse(network: nn.Module) -> None:
                 module.forward = partial(_swiglu, parts)
 
 
+def _is_plain(module: Any) -> bool:
+    return type(module) is nn.Linear
+
+
 def _is_adapted(module: Any) -> bool:
-    return isinstance(module, lora.Linear) and type(module.base_layer) is nn.Linear
+    return isinstance(module, lora.Linear) and _is_plain(module.base_layer)
 
 
 def _fields(layers: list[Any]) -> list[Any]:
@@ -58,12 +62,12 @@ def _fields(layers: list[Any]) -> list[Any]:
 
 def _adapted_linear(layer: Any, x: Tensor) -> Tensor:
     output: Tensor = Linears.apply(x.flatten(0, -2), *_fields([layer]))[0]
-    return output.unflatten(0, x.shape[:-1])
+    return output.view(*x.shape[:-1], -1)
 
 
 def _swiglu(layers: list[Any], x: Tensor) -> Tensor:
     output: Tensor = SwiGLU.apply(x.flatten(0, -2), *_fields(layers))
-    return output.unflatten(0, x.shape[:-1])
+    return output.view(*x.shape[:-1], -1)
 
 
 def _norm(module: Any, x: Tensor) -> Tensor:
