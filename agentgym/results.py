@@ -5,6 +5,8 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
+from pydantic import Field
+
 from agentgym.episode import Episode, Record
 
 _Z = statistics.NormalDist().inv_cdf(0.975)
@@ -25,7 +27,7 @@ class Result(Record):
     return_ci95: tuple[float, float] | None
     reward_parts: dict[str, float]
     """The mean return, by named part."""
-    scores: dict[str, float] = {}
+    scores: dict[str, float] = Field(default_factory=dict)
     """The mean of each number under `scores` in the last `info`, such as F1. Missing is 0."""
     mean_turns: float | None
     invalid_rate: float | None
