@@ -10,6 +10,7 @@ from agentgym_train.config import ModelSettings
 from agentgym_train.model.loading import load_pretrained
 from agentgym_train.model.row_forward import RowForward
 from agentgym_train.model.tree_forward import TreeForward
+from agentgym_train.tree import pack_sequences
 from models import (
     REAL_MODEL,
     gradient,
@@ -152,3 +153,16 @@ def test_world_tokens_get_exactly_zero_loss():
     learner.accumulate(batch, lambda scores: scores.logp.sum() + scores.entropy.sum())
     # Only the positions that predict 20, 21 and 22 get a gradient from the head.
     assert seen[0][0].abs().sum(-1).nonzero().flatten().tolist() == [2, 3, 6]
+
+
+def test_what_is_kept_for_the_backward_pass_grows_linearly_with_a_branch():
+    def kept(length):
+        learner, _ = make_learner(small_network(max_position_embeddings=4096, head_dim=64))
+        (pack,) = pack_sequences([[3] * length], budget=length)
+        with torch.profiler.profile(profile_memory=True) as profile:
+            hidden = learner.forward.pack_hidden(pack)
+        assert hidden.requires_grad
+        masks = 2 * 4 * length * (length + 128) // 2  # All layers share them.
+        return sum(event.self_cpu_memory_usage for event in profile.key_averages()) - masks
+
+    assert kept(2048) < 4.2 * kept(512)

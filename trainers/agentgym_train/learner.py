@@ -13,7 +13,7 @@ from agentgym_train.config import OptimizerSettings
 from agentgym_train.model.forward import Forward
 from agentgym_train.tree import Pack, pack_sequences
 
-LOGITS_PER_CHUNK = 2**23
+LOGITS_PER_CHUNK = 2**22
 logger = logging.getLogger("agentgym")
 
 

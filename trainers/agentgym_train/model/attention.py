@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
@@ -43,22 +44,51 @@ def tree_attention(
 
     masks = plan.masks(_window(module), heads // key_heads, query.dtype)
     queries = query.split([block.queries for block in plan.blocks], dim=2)
-    gathered = [
-        rows.index_select(0, plan.key_slots).split([block.keys for block in plan.blocks])
-        for rows in (keys, values)
-    ]
+    gather = _Gather(plan)
     outputs = []
-    for block, block_keys, block_values, mask in zip(queries, *gathered, masks, strict=True):
-        # Heads that share keys are stacked as more queries, so that no key is copied for each.
-        q = block.reshape(1, key_heads, -1, dim)
-        k, v = block_keys.transpose(0, 1)[None], block_values.transpose(0, 1)[None]
-        if softcap is None:
-            output = scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scale)
-        else:
-            scores = torch.tanh(q @ k.mT * (scale / softcap)) * softcap + mask
-            output = scores.softmax(-1, dtype=torch.float32).to(v.dtype) @ v
-        outputs.append(output.reshape(1, heads, block.shape[2], -1).transpose(1, 2))
+    with gather.again_in_backward():
+        for block, k, v, mask in zip(queries, gather(keys), gather(values), masks, strict=True):
+            # Heads that share keys are stacked as more queries, so that no key is copied for each.
+            q = block.reshape(1, key_heads, -1, dim)
+            if softcap is None:
+                output = scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scale)
+            else:
+                scores = torch.tanh(q @ k.mT * (scale / softcap)) * softcap + mask
+                output = scores.softmax(-1, dtype=torch.float32).to(v.dtype) @ v
+            outputs.append(output.reshape(1, heads, block.shape[2], -1).transpose(1, 2))
     return torch.cat(outputs, dim=1), None  # [1, tokens, heads, dim]
+
+
+class _Gather:
+    """Each block's own copy of its ancestors' keys or values.
+
+    Kept for the backward pass, the copies would grow with the square of a branch's length.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._slots, self._sizes = plan.key_slots, [block.keys for block in plan.blocks]
+        self._sources: dict[tuple[int, torch.Size], tuple[Tensor, Tensor]] = {}
+
+    def __call__(self, rows: Tensor) -> list[Tensor]:
+        """Shape: [nodes, key heads, dim] -> [1, key heads, keys, dim] for each block."""
+        parts = rows.index_select(0, self._slots).split(self._sizes)
+        copies = [part.transpose(0, 1)[None] for part in parts]
+        if torch.is_grad_enabled():
+            for copy, slots in zip(copies, self._slots.split(self._sizes), strict=True):
+                self._sources[copy.data_ptr(), copy.shape] = rows.detach(), slots
+        return copies
+
+    def again_in_backward(self) -> saved_tensors_hooks:
+        def keep(tensor: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+            return self._sources.pop((tensor.data_ptr(), tensor.shape), None) or tensor.detach()
+
+        def restore(kept: Tensor | tuple[Tensor, Tensor]) -> Tensor:
+            if isinstance(kept, Tensor):
+                return kept
+            rows, slots = kept
+            return rows.index_select(0, slots).transpose(0, 1)[None]
+
+        return saved_tensors_hooks(keep, restore)
 
 
 def _window(module: Any) -> int | None:

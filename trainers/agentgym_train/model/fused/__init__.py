@@ -33,7 +33,7 @@ def fuse(network: nn.Module) -> None:
             module.forward = partial(_adapted_linear, module)
         elif _is_plain(module):
             module.forward = partial(linear, weight=module.weight, bias=module.bias)
-        elif kind in _NORMS and not module.weight.requires_grad:
+        elif kind in _NORMS and not module.weight.requires_grad and _can_divide(module.weight):
             module.forward = partial(_norm, module)
         elif kind in _ATTENTIONS:
             module.forward = partial(_attention, module)
@@ -41,6 +41,10 @@ def fuse(network: nn.Module) -> None:
             parts = [module.gate_proj, module.up_proj, module.down_proj]
             if all(map(_is_adapted, parts)):
                 module.forward = partial(_swiglu, parts)
+
+
+def _can_divide(weight: Tensor) -> bool:
+    return bool(weight.abs().min() > 1e-12)
 
 
 def _is_plain(module: Any) -> bool:

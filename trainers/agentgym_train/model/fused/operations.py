@@ -84,21 +84,22 @@ class SwiGLU(Function):
 
 
 class RMSNorm(Function):
-    """With a frozen weight."""
+    """With a frozen weight that has no zero. Keeps only its output, as the next layer does too."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
         scale = length.square_().div_(x.shape[-1]).add_(epsilon).rsqrt_()
-        ctx.save_for_backward(x, weight, scale)
-        return torch.mul(x, scale).mul_(weight)
+        output = torch.mul(x, scale).mul_(weight)
+        ctx.save_for_backward(output, weight, scale)
+        return output
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        x, weight, scale = ctx.saved_tensors
-        grad = grad * weight
-        along_x = (grad * x).mean(-1, keepdim=True).mul_(scale.square())
-        return grad.addcmul_(x, along_x, value=-1).mul_(scale), None, None
+        output, weight, scale = ctx.saved_tensors
+        along_x = (grad * output).mean(-1, keepdim=True)
+        grad_x = (output / -weight).mul_(along_x).addcmul_(grad, weight)
+        return grad_x.mul_(scale), None, None
 
 
 class Rotate(Function):
