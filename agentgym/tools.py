@@ -58,6 +58,8 @@ class Tool:
         first = list(self.parameters.get("properties", ()))[:1]
         if self.tag and not (first and set(self.parameters.get("required", ())) <= set(first)):
             raise AgentGymError(f"To have a tag, {self.name} must be callable with one argument.")
+        if not isinstance(self.seconds, int | float | None) or not isinstance(self.max_output, int):
+            raise AgentGymError(f"The seconds and max_output of {self.name} must be numbers.")
         if self.max_output < 1 or (self.seconds is not None and not self.seconds > 0):
             raise AgentGymError(f"The seconds and max_output of {self.name} must be above 0.")
 

@@ -1,3 +1,4 @@
+import re
 from contextlib import closing
 from typing import Annotated
 
@@ -18,7 +19,10 @@ def play(
     seed: Annotated[int | None, typer.Option(min=0, help="Random if left out.")] = None,
     task: Annotated[int | None, typer.Option(help="The number of a task, from 0.")] = None,
 ) -> None:
-    """Play one episode in the terminal. Ctrl-D leaves."""
+    """Play one episode in the terminal. Ctrl-D leaves.
+
+    A reply runs on over several lines while a tag is open, or after a backslash at a line's end.
+    """
     try:
         with closing(make(env_id, **parse_options(options))) as env:
             _play(env, seed, task)
@@ -37,7 +41,7 @@ def _play(env: GymEnv, seed: int | None, task: int | None) -> None:
     _show(observation)
     total = 0.0
     while True:
-        observation, reward, terminated, truncated, info = env.step(input("> "))
+        observation, reward, terminated, truncated, info = env.step(_read_action())
         total += reward
         _show(observation)
         if terminated or truncated:
@@ -46,6 +50,18 @@ def _play(env: GymEnv, seed: int | None, task: int | None) -> None:
             return
         if reward:
             print(f"Reward: {reward:g}")
+
+
+def _read_action() -> str:
+    text = input("> ")
+    while text.endswith("\\") or _has_open_tag(text):
+        kept = text if _has_open_tag(text) else text.removesuffix("\\")
+        text = f"{kept}\n{input('. ')}"
+    return text
+
+
+def _has_open_tag(text: str) -> bool:
+    return bool(re.search(r"^\s*<(\w+)>(?!.*</\1>)", text, re.DOTALL))
 
 
 def _show(observation: Observation) -> None:

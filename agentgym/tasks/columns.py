@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from agentgym.errors import AgentGymError, suggest
+from agentgym.errors import AgentGymError, nearest, suggest
 
 QUESTION_COLUMNS = ("question", "problem", "prompt", "query", "instruction", "task", "input")
 ANSWER_COLUMNS = (
@@ -52,6 +52,8 @@ def to_task(
     if "answer" not in mapped:
         gold.append(find(record, *_ALIAS_COLUMNS))
     answers = tuple(dict.fromkeys(_answers(gold)))
+    if not answers and "answer" not in columns and (typo := nearest("answer", columns)):
+        raise AgentGymError(f"{place} has no answer. In columns, is '{typo}' meant as 'answer'?")
     if need_answers and not answers:
         raise AgentGymError(f"{place}: {_lacks(record, 'answer', ANSWER_COLUMNS, columns)}")
     return Task(question, answers, {**record, **mapped}, place)

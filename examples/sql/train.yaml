@@ -1,5 +1,6 @@
 # Questions answered by SQL, through an MCP server. From the repository's root:
 #   agentgym train examples/sql/train.yaml --out runs/sql
+# To run it in Docker, add: --set 'runtime=docker?mount=examples/sql'
 base: grpo
 env:
   id: tools/task-v0

@@ -84,3 +84,15 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch, tmp_path):
     assert extras.missing("train") == ["peft"]
     with pytest.raises(agentgym.AgentGymError, match=r"peft.*pip install .*file://.*\[train\]"):
         agentgym.train("quickstart", out=tmp_path)
+
+
+def test_play_takes_a_reply_of_several_lines():
+    options = "--set", "tasks=[{question: Q, answer: a b c}]"
+    assert (
+        "Success."
+        in cli("play", "tools/task-v0", *options, input="<answer>a\nb\n\nc</answer>\n").stdout
+    )
+    assert (
+        "Success."
+        in cli("play", GAME, "--task", 2, "--set", "guesses=1", input="1 or\\\n3\n").stdout
+    )

@@ -47,6 +47,13 @@ def test_search_r1s_worked_examples(start, vectors):
         ("7", "7 or 8", False, False),
         ("3.5", "35", False, True),
         ("-7", "7", False, True),
+        ("3.5 km", "35 km", False, True),
+        ("3.5 km", "3.5 KM.", True, True),
+        ("-5 °C", "5 °C", False, True),
+        ("1/2", "12", False, True),
+        ("12,5", "125", False, True),
+        ("1,200 men", "1200 men", True, True),
+        ("F-16", "F16", True, True),
         ("007", "7", False, False),
         ("Paris", "Paris or Rome", False, False),
         ("Paris", " paris.", True, True),
@@ -187,3 +194,24 @@ def test_the_one_function_example_runs_as_its_docstring_says():
     result = cli(*command, "--task", 0, input=typed, cwd=ROOT)
     assert "<result>42.16</result>" in result.stdout, result.stderr
     assert "Done." in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tools": "web"}, "web needs an option: {web: {url"),
+        ({"tools": {"calculator": {"seconds": "5s"}}}, "seconds .* must be numbers"),
+        ({"reward": lambda answer, gold: 1}, "function of one argument"),
+        (
+            {
+                "tasks": [{"q": "Q", "a": "A"}],
+                "columns": {"question": "q", "anwser": "a"},
+                "reward": "format",
+            },
+            "is 'anwser' meant as 'answer'",
+        ),
+    ],
+)
+def test_a_slip_in_the_options_is_named(options, message):
+    with pytest.raises(AgentGymError, match=message):
+        agentgym.make("tools/task-v0", **options)

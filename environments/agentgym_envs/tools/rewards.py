@@ -1,6 +1,7 @@
 """Scoring a finished attempt, in named and weighted parts."""
 
 import functools
+import inspect
 import math
 import numbers
 import re
@@ -49,6 +50,8 @@ _NUMBER = re.compile(
     r"([-+]?)[$€£]?([-+]?(?:(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?|\.[0-9]+))"
     r" ?%?\.?"
 )
+_FIGURE = re.compile(r"(?:(?<![\w.])-)?(?:(?<![\w.])\.)?[0-9]+(?:[.,/:][0-9]+)*")
+_THOUSANDS = re.compile(r"(?<=[0-9]),(?=[0-9]{3}(?![0-9]))")
 
 
 def normalize(text: str) -> str:
@@ -63,7 +66,7 @@ async def exact_match(attempt: Attempt) -> bool:
 async def match(attempt: Attempt) -> bool:
     """Exact match, but a gold number goes by value: 3400 is $3,400.00, and 3.5 is not 35."""
     return any(
-        _words(attempt.answer) == _words(gold)
+        (_words(attempt.answer), _figures(attempt.answer)) == (_words(gold), _figures(gold))
         if (number := _number(gold)) is None
         else _number(attempt.answer) == number
         for gold in attempt.task.answers
@@ -85,6 +88,11 @@ def _words(text: str) -> list[str]:
     text = unicodedata.normalize("NFC", text)  # As gold answers are, when they are read.
     # Nothing is left of the gold answers `A` and `*`, and they must not equal an empty answer.
     return normalize(text).split() or text.lower().translate(_PUNCTUATION).split() or text.split()
+
+
+def _figures(text: str) -> list[str]:
+    """The numbers in a text, with the signs and separators that `normalize` would drop."""
+    return _FIGURE.findall(_THOUSANDS.sub("", text))
 
 
 def _number(text: str) -> Decimal | None:
@@ -163,11 +171,19 @@ class Rewards:
                 f"Unknown reward '{part}'.{suggest(part, known)} "
                 f"Use {', '.join(known)}, or file.py:function."
             )
-        if grader is not None and not callable(grader):
-            raise AgentGymError(f"The reward {part} is not a function.")
+        if grader is not None and not _takes_one_argument(grader):
+            raise AgentGymError(f"The reward {name} must be a function of one argument, `attempt`.")
         if self._graders.setdefault(name, grader) is not grader:
             raise AgentGymError(f"Two parts of the reward are called {name}. Rename one.")
         return name
+
+
+def _takes_one_argument(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _is_number(value: Any) -> bool:

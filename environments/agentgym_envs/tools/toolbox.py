@@ -134,6 +134,12 @@ def _toolset(entry: Any, options: Mapping[str, Any]) -> Toolset:
         parameters = inspect.signature(entry).parameters
         if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             _check_options(label, options, list(parameters))
+        for name, each in parameters.items():
+            variadic = each.kind in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+            if each.default is each.empty and not variadic and name not in options:
+                raise AgentGymError(
+                    f"The tool {label} needs an option: {{{label}: {{{name}: ...}}}}."
+                )
         toolset: Toolset = entry(**options)
         return toolset
     if not callable(entry):

@@ -156,6 +156,8 @@ def _docker() -> Stream:
     from agentgym import containers
 
     if problem := containers.docker_problem():
+        if os.environ.get(SOCKET_VARIABLE):
+            problem = "This container has a sandbox beside it already. Leave the backend at auto."
         raise AgentGymError(problem)
     from docker.utils.socket import STDOUT, frames_iter
 
