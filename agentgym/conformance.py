@@ -105,7 +105,7 @@ class _Checker:
         if last.info.get("success") not in (True, False):
             raise _FailedError("The last step's info needs 'success', true or false.")
         try:
-            json.dumps([step.info for step in trace.steps])
+            json.dumps([step.info for step in trace.steps], default=_from_numpy)
         except TypeError as error:
             raise _FailedError(f"info must be JSON data: {error}.") from error
 
@@ -233,6 +233,12 @@ class _Checker:
             return await asyncio.wait_for(work, self._limits.step_seconds)
         except TimeoutError:
             raise _FailedError(f"A call took over {self._limits.step_seconds:g} s.") from None
+
+
+def _from_numpy(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return value.tolist()
 
 
 def _task(session: Session, seed: int) -> int | None:

@@ -1,5 +1,7 @@
 """Scoring a policy on seeds that training never draws."""
 
+import inspect
+import numbers
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -35,8 +37,8 @@ def evaluate(
     `sampling` and `limits` take the keys of a recipe's sections of those names. `save` is a file
     for the episodes.
     """
-    if episodes < 1:
-        raise AgentGymError("The number of episodes must be at least 1.")
+    if not isinstance(episodes, numbers.Integral) or episodes < 1:
+        raise AgentGymError(f"episodes must be a whole number above 0, not {episodes!r}.")
     checked_limits = validate(Limits, limits or {})
     rollouts = run_sync(evaluation_rollouts(env_id, options or {}, episodes, seed))
     policy = _policy(model, sampling or {})
@@ -74,6 +76,8 @@ async def count_tasks(env_id: str, options: Mapping[str, Any]) -> int | None:
 
 def _policy(model: str | os.PathLike[str] | Policy, sampling: Mapping[str, Any]) -> Policy:
     if not isinstance(model, str | os.PathLike):
+        if not inspect.iscoroutinefunction(getattr(model, "act", None)):
+            raise AgentGymError("A policy needs the method `async def act(self, request)`.")
         return model
     if model == "random":
         return RandomPolicy()

@@ -26,11 +26,10 @@ class FromGymnasium(Env):
             if hasattr(env.unwrapped, name):
                 setattr(self, name, getattr(env.unwrapped, name))
         self._random = PrivateRandom(0)
-        self._return = 0.0
 
     async def reset(self, seed: int, task: int | None = None) -> Observation:
         # Not `seed` itself, or a call to `random.seed(seed)` would go unnoticed.
-        self._random, self._return = PrivateRandom(derive_seed("global", seed)), 0.0
+        self._random = PrivateRandom(derive_seed("global", seed))
         options = None if task is None else {"task": task}
         # numpy's global generator takes only 32 bits, and environments pass the seed on to it.
         text, info = await self._call(lambda: self.env.reset(seed=seed % 2**32, options=options))
@@ -39,9 +38,8 @@ class FromGymnasium(Env):
 
     async def step(self, action: str) -> Step:
         text, reward, terminated, truncated, info = await self._call(lambda: self.env.step(action))
-        self._return += float(reward)
-        if terminated or truncated:
-            info = {"success": bool(info.get("is_success", self._return > 0)), **info}
+        if "is_success" in info:
+            info = {"success": bool(info["is_success"]), **info}
         observation = _observation(text, info)
         return Step(observation, float(reward), bool(terminated), bool(truncated), dict(info))
 

@@ -65,6 +65,11 @@ def env_factory(env_id: str, options: Mapping[str, Any] | None = None) -> Callab
 
     The option `runtime` says where they run, and is not passed on.
     """
+    if not isinstance(env_id, str):
+        raise AgentGymError(
+            "An environment is named by its id. Give a class one first, with "
+            "agentgym.register('mine/name-v0', MyEnv)."
+        )
     options = dict(options or {})
     runtime = options.pop("runtime", None)
     if runtime in (None, "local"):

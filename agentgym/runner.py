@@ -16,7 +16,7 @@ from agentgym.env import Observation, Step
 from agentgym.episode import Episode, Message, Turn
 from agentgym.errors import AgentGymError
 from agentgym.lockstep import Lockstep
-from agentgym.policy import ContextFullError, Policy, Request
+from agentgym.policy import ContextFullError, Policy, Reply, Request
 from agentgym.registry import env_factory
 from agentgym.seeding import derive_seed
 from agentgym.session import Session
@@ -151,6 +151,8 @@ async def _play(
             except ContextFullError as error:
                 episode.status, episode.reason = "truncated", str(error)
                 return
+            if not isinstance(reply, Reply):
+                raise AgentGymError(f"A policy returns an agentgym.Reply, not {reply!r:.80}.")
             states[player] = reply.state
             action = cut_at_stop(reply.text, (*request.stop, *reply.stop))
             step = await timed("step", session.step(action))
@@ -171,6 +173,8 @@ async def _play(
             _tell(episode, observation, session.env.system_prompt)
             if step.done:
                 episode.status = "terminated" if step.terminated else "truncated"
+                if "success" not in step.info:
+                    _warn_once_of_no_success(episode.env)
                 episode.success = bool(step.info.get("success", episode.total_reward() > 0))
                 episode.info = _as_json(step.info)
                 return
@@ -179,6 +183,11 @@ async def _play(
         # The episode's outcome stands even if tidying up fails.
         with contextlib.suppress(Exception):
             await timed("close", session.close())
+
+
+@functools.cache
+def _warn_once_of_no_success(env_id: str) -> None:
+    logger.warning("%s puts no 'success' in its last info, so a return above 0 counts.", env_id)
 
 
 def _tell(episode: Episode, observation: Observation, system_prompt: str | None) -> None:

@@ -12,6 +12,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from agentgym.env import Observation
+from agentgym.errors import AgentGymError
 from agentgym.registry import env_factory
 from agentgym.session import Session
 
@@ -44,6 +45,8 @@ class GymEnv(gymnasium.Env[Observation, str]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
+        if unknown := set(options or ()) - {"task"}:
+            raise AgentGymError(f"reset's only option is 'task'. Give {unknown.pop()!r} to make().")
         super().reset(seed=seed)
         if seed is None:
             seed = int(self.np_random.integers(2**32))

@@ -1,5 +1,6 @@
 """Loading what a user names as `file.py:name` or `package.module:name`."""
 
+import asyncio
 import importlib
 import importlib.util
 import sys
@@ -34,7 +35,7 @@ def load_module(where: str) -> ModuleType:
 def locate(error: BaseException) -> str:
     """An exception with the line that raised it, in place of a traceback."""
     frames = traceback.extract_tb(error.__traceback__)
-    inside = (str(Path(__file__).parent) + "/", "<")
+    inside = (str(Path(__file__).parent) + "/", str(Path(asyncio.__file__).parent) + "/", "<")
     frames[:] = [frame for frame in frames if not frame.filename.startswith(inside)]
     if not frames or isinstance(error, SyntaxError | ModuleNotFoundError):
         return describe(error)

@@ -37,7 +37,9 @@ def train(
         summary = training.train(recipe, overrides, out=out, resume=resume)
     except KeyboardInterrupt as interrupt:
         print(
-            str(interrupt) or "Stopped. --resume goes on from the last checkpoint.", file=sys.stderr
+            str(interrupt)
+            or "Stopped. Add --resume to the same command, with its --out, to go on.",
+            file=sys.stderr,
         )
         raise typer.Exit(130) from None
     for stage in ("untrained", "before", "after"):

@@ -171,3 +171,25 @@ def test_make_works_under_a_running_event_loop():
 def test_a_mistake_is_named(attempt, message):
     with pytest.raises(AgentGymError, match=message):
         attempt()
+
+
+def test_success_is_not_assumed_silently(caplog):
+    agentgym.register("test/silent-v0", GlobalDice)
+    assert agentgym.evaluate("test/silent-v0", "random", episodes=3).success_rate == 1
+    assert caplog.text.count("no 'success'") == 1
+
+
+def test_slips_in_python_calls_are_named():
+    class Bare:
+        async def act(self, request):
+            return "4"
+
+    for message, call in {
+        "agentgym.register": lambda: agentgym.make(GlobalDice),
+        "returns an agentgym.Reply": lambda: agentgym.evaluate(GAME, Bare()),
+        "async def act": lambda: agentgym.evaluate(GAME, lambda request: "4"),
+        "whole number": lambda: agentgym.evaluate(GAME, "random", episodes="7"),
+        "only option is 'task'": lambda: agentgym.make(GAME).reset(options={"tsk": 3}),
+    }.items():
+        with pytest.raises(agentgym.AgentGymError, match=message):
+            call()

@@ -243,6 +243,8 @@ def test_a_run_is_never_overwritten_or_resumed_as_something_else(finished, tmp_p
         "Add --resume": lambda: agentgym.train("grpo", out=run),
         "cannot change seed": lambda: agentgym.train(out=run, resume=True, seed=5),
         "not of 'quickstart'": lambda: agentgym.train("quickstart", out=run, resume=True),
+        "cannot be fewer": lambda: agentgym.train(out=run, resume=True, updates=1),
+        "needs the run's folder": lambda: agentgym.train("grpo", resume=True),
         "not empty": lambda: agentgym.train("grpo", out=tmp_path),
         "no run to resume": lambda: agentgym.train(out=tmp_path / "new", resume=True),
     }.items():
@@ -251,6 +253,24 @@ def test_a_run_is_never_overwritten_or_resumed_as_something_else(finished, tmp_p
     with RunFolder(run).locked(), pytest.raises(AgentGymError, match="Another process"):
         agentgym.train(out=run, resume=True)
     assert (run / "metrics.jsonl").read_bytes() == before
+
+
+def test_an_edit_to_the_recipe_is_not_silently_ignored(quick, tmp_path):
+    recipe, run = tmp_path / "mine.yaml", tmp_path / "run"
+    recipe.write_text("base: grpo\n")
+    agentgym.train(recipe, quick, updates=1, out=run)
+    assert agentgym.train(recipe, updates=2, out=run, resume=True)["updates"] == 2
+    recipe.write_text("base: grpo\nupdates: 3\n")
+    with pytest.raises(AgentGymError, match="has changed since"):
+        agentgym.train(recipe, out=run, resume=True)
+
+
+def test_a_misspelt_run_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs/first").mkdir(parents=True)
+    (tmp_path / "runs/first/metrics.jsonl").touch()
+    with pytest.raises(AgentGymError, match="Did you mean 'runs/first'"):
+        agentgym.evaluate(GAME, "runs/frist")
 
 
 def test_the_quickstart_learns_on_the_real_model(tmp_path):

@@ -22,7 +22,9 @@ from agentgym_train.run.state import STATE_FILE, read_state
 def train(
     recipe: str | None, overrides: Mapping[str, Any], out: Path | None, resume: bool
 ) -> dict[str, Any]:
-    if out is None and (resume or recipe is None):
+    if out is None and resume:
+        raise AgentGymError("--resume needs the run's folder. Name it with --out.")
+    if out is None and recipe is None:
         raise AgentGymError(
             "Name a recipe to start a run, or --out DIR --resume to go on with one."
         )

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from agentgym.errors import AgentGymError, suggest
+from agentgym.seeding import derive_seed
 from agentgym.settings import read_yaml, validate
 from agentgym.training import recipes
 from agentgym_train.config import Config
@@ -16,6 +17,13 @@ _SHORTHANDS = {"env": "id", "model": "name", "algorithm": "name", "warmup": "sou
 
 def load_config(recipe: str, overrides: Mapping[str, Any]) -> Config:
     return validate(Config, _merge(_read(recipe, Path(), MAX_BASES), overrides))
+
+
+def recipe_digest(recipe: str | None) -> int | None:
+    """None for an installed recipe, which may change with a release."""
+    if recipe is None or recipe in recipes():
+        return None
+    return derive_seed(repr(read_yaml(Path(recipe).expanduser())))
 
 
 def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:

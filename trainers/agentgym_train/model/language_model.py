@@ -142,7 +142,9 @@ def _add_lora(network: nn.Module, layers: nn.ModuleList, settings: ModelSettings
     targets = [name for name in maps if not wanted or name.rpartition(".")[2] in wanted]
     names = sorted({name.rpartition(".")[2] for name in maps})
     if not targets or not set(wanted) <= set(names):
-        raise AgentGymError(f"model.lora_targets must be among: {', '.join(names)}.")
+        raise AgentGymError(
+            f"model.lora_targets must be a list such as [a, b], from: {', '.join(names)}."
+        )
     config = peft.LoraConfig(
         r=settings.lora_rank,
         lora_alpha=settings.lora_alpha or 2 * settings.lora_rank,

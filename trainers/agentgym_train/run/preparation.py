@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from agentgym.errors import AgentGymError
+from agentgym.errors import AgentGymError, suggest
 from agentgym_train.config import Config
-from agentgym_train.recipe import load_config, with_overrides
+from agentgym_train.recipe import load_config, recipe_digest, with_overrides
 from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.state import RunState, read_state
 
@@ -51,15 +51,17 @@ def prepare_state(
     # A run that died before its first checkpoint starts over.
     source = str(folder.config_file) if resume and started else recipe
     config = _absolute(load_config(str(source), overrides))
-    return RunState(recipe=Path(recipe).stem if recipe else "", config=config)
+    name = Path(recipe).stem if recipe else ""
+    return RunState(recipe=name, recipe_digest=recipe_digest(recipe), config=config)
 
 
 def model_folder(name: str) -> str:
     """A hub's name as it is, a folder by its full path, and a run by its last checkpoint."""
     path = Path(name).expanduser()
     if not path.is_dir():
-        if name.startswith((".", "/", "~")) or name.count("/") > 1:
-            raise AgentGymError(f"There is no model or run folder at {path}.")
+        runs = [str(file.parent) for file in path.parent.glob("*/metrics.jsonl")]
+        if name.startswith((".", "/", "~")) or name.count("/") > 1 or ("/" in name and runs):
+            raise AgentGymError(f"There is no model or run folder at {path}.{suggest(name, runs)}")
         return name
     return str((RunFolder(path).last_checkpoint() or path).resolve())
 
@@ -69,6 +71,16 @@ def _resumed_state(
 ) -> RunState:
     if recipe and state.recipe and Path(recipe).stem not in (state.recipe, folder.config_file.stem):
         raise AgentGymError(f"{folder.path} is a run of '{state.recipe}', not of '{recipe}'.")
+    is_own_file = recipe and Path(recipe).resolve() == folder.config_file.resolve()
+    if (
+        state.recipe_digest
+        and not is_own_file
+        and recipe_digest(recipe) not in (None, state.recipe_digest)
+    ):
+        raise AgentGymError(
+            f"{recipe} has changed since this run began, and a run goes on from its own "
+            f"{folder.config_file}. Leave the recipe out, and give the changes as key=value."
+        )
     if folder.config_file.exists():
         config = _absolute(load_config(str(folder.config_file), overrides))
     else:
@@ -77,6 +89,8 @@ def _resumed_state(
         old, new = (functools.reduce(getattr, key.split("."), c) for c in (state.config, config))
         if old != new:
             raise AgentGymError(f"A resumed run cannot change {key}. It was {old!r}.")
+    if config.updates < state.update:
+        raise AgentGymError(f"The run has had {state.update} updates, so updates cannot be fewer.")
     if state.before and config.algorithm.needs_reference and not folder.reference_file.exists():
         raise AgentGymError(
             f"{folder.reference_file} is missing, so KL cannot be measured. Resume with "

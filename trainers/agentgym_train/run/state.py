@@ -34,6 +34,8 @@ class RunState(Record):
 
     version: int = FORMAT_VERSION
     recipe: str
+    recipe_digest: int | None = None
+    """Of the settings in the user's recipe file, to notice an edit."""
     config: Config
     warmup_steps: int = 0
     update: int = 0
