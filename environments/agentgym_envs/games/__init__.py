@@ -9,3 +9,8 @@ def register_all() -> None:
         "agentgym_envs.games.guess_number:GuessNumber",
         description="Find a secret number from higher and lower hints.",
     )
+    register(
+        "games/twenty-questions-v0",
+        "agentgym_envs.games.twenty_questions.env:TwentyQuestions",
+        description="Find a secret object by asking yes-or-no questions.",
+    )

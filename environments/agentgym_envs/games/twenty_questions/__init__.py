@@ -1,0 +1,1 @@
+"""Twenty Questions, answered by a table of attributes or by a language model."""

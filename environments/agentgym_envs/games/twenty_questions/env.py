@@ -1,0 +1,90 @@
+"""The rules of Twenty Questions."""
+
+import copy
+import os
+import random
+from collections.abc import Sequence
+from typing import Self
+
+from agentgym import AgentGymError, Env, Observation, Step
+from agentgym_envs.games.twenty_questions.expert import best_move
+from agentgym_envs.games.twenty_questions.game import make_game, selection
+from agentgym_envs.games.twenty_questions.parser import Move
+from agentgym_envs.games.twenty_questions.table_files import EVERYDAY, read_table
+
+_REPLIES = {True: "Yes.", False: "No.", None: "I cannot answer that."}
+
+
+class TwentyQuestions(Env):
+    """Task `i` hides object `i`. The right guess pays 0 and ends it. Any other turn pays -1."""
+
+    fork_kind = "native"
+
+    def __init__(
+        self,
+        table: str | os.PathLike[str] | None = None,
+        objects: int | Sequence[str] | None = None,
+        attributes: int | Sequence[str] | None = None,
+        questions: int = 20,
+        prompt: str | None = None,
+    ) -> None:
+        if type(questions) is not int or questions < 1:
+            raise AgentGymError(
+                f"The option questions must be a whole number above 0, not {questions!r:.60}."
+            )
+        if prompt is not None and not (isinstance(prompt, str) and prompt.strip()):
+            raise AgentGymError(f"The option prompt must be some text, not {prompt!r:.60}.")
+        whole = read_table(EVERYDAY if table is None else table)
+        self.game = make_game(
+            whole, selection("objects", objects), selection("attributes", attributes)
+        )
+        self.questions = questions
+        self.num_tasks = len(self.game.table.things)
+        self.opening = prompt or (
+            "Guess my object. Ask yes-or-no questions, then name it. "
+            f"You have {questions} {'turn' if questions == 1 else 'turns'}."
+        )
+
+    async def reset(self, seed: int, task: int | None = None) -> Observation:
+        things = self.game.table.things
+        self.index = random.Random(seed).randrange(len(things)) if task is None else task
+        self.secret = things[self.index]
+        self.left = self.questions
+        self.remaining = tuple(range(len(things)))
+        return Observation(self.opening, choices=self.game.choices)
+
+    async def step(self, action: str) -> Step:
+        move = self.game.parser.read(action)
+        if self.index in move.named:
+            return Step(Observation("Correct."), 0.0, terminated=True, info={"success": True})
+        answer = await self._answer(move)
+        self.left -= 1
+        info = {"invalid": True} if answer is None else {}
+        if self.left == 0:
+            ending = Observation(f"Out of turns. It was {self.secret.phrase}.")
+            return Step(ending, -1.0, terminated=True, info={**info, "success": False})
+        return Step(Observation(_REPLIES[answer], choices=self.game.choices), -1.0, info=info)
+
+    async def _answer(self, move: Move) -> bool | None:
+        if move.named:
+            self.remaining = tuple(i for i in self.remaining if i not in move.named)
+            return False
+        if move.attribute is None:
+            return None
+        things, answer = self.game.table.things, self.secret.facts[move.attribute]
+        self.remaining = tuple(
+            i for i in self.remaining if things[i].facts[move.attribute] == answer
+        )
+        return answer
+
+    async def fork(self) -> Self:
+        return copy.copy(self)  # Nothing that it holds is changed in place.
+
+    async def expert(self) -> str:
+        table = self.game.table
+        return best_move(table, [table.things[i] for i in self.remaining], self.left)
+
+    def secrets(self) -> Sequence[str]:
+        # A name inside the fixed texts, as `urn` is in `turns`, gives nothing away.
+        fixed = " ".join([self.opening, *_REPLIES.values(), "invalid True"])
+        return [name for name in self.secret.names if name not in fixed]

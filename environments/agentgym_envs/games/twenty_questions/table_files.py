@@ -1,0 +1,110 @@
+"""A table of things and their yes-or-no attributes, from a file."""
+
+import functools
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from agentgym import AgentGymError
+from agentgym.tasks import read_rows
+from agentgym.tasks.loading import file_version
+from agentgym.tasks.rows import Row
+from agentgym_envs.games.twenty_questions import zoo
+from agentgym_envs.games.twenty_questions.parser import words
+from agentgym_envs.games.twenty_questions.things import (
+    MAX_THINGS,
+    Attribute,
+    Table,
+    Thing,
+    split_names,
+)
+
+EVERYDAY = Path(__file__).with_name("everyday.csv")
+MAX_ATTRIBUTES = 500
+NAME_COLUMNS = ("name", "object", "thing", "item", "word", "animal", "animal_name", "city")
+_TRUTH = {
+    **dict.fromkeys(("yes", "y", "true", "t", "1", "1.0"), True),
+    **dict.fromkeys(("no", "n", "false", "f", "0", "0.0"), False),
+}
+_OPENINGS = {"is": "Is it", "can": "Can it", "has": "Does it have", "does": "Does it"}
+
+
+def read_table(source: object) -> Table:
+    """A file is read once a process, and again if it changes."""
+    if not isinstance(source, str | os.PathLike):
+        raise AgentGymError(f"The option table must name a file, not {source!r:.60}.")
+    return _load(os.fspath(source), file_version(source))
+
+
+@functools.lru_cache(maxsize=32)
+def _load(name: str, version: object) -> Table:
+    rows = _rows(name)
+    if (first := next(rows, None)) is None:
+        raise AgentGymError(f"{name} holds no objects. It needs a header, then a row for each.")
+    name_column, *columns = first[1]
+    if not columns:
+        raise AgentGymError(
+            f"{name} has no attributes after its first column. Give a list of names as tasks, "
+            "with a model as the answerer."
+        )
+    if len(columns) > MAX_ATTRIBUTES:
+        raise AgentGymError(f"{name} has over {MAX_ATTRIBUTES} attributes.")
+    things: list[Thing] = []
+    for place, record in itertools.chain([first], rows):
+        if len(things) == MAX_THINGS:
+            raise AgentGymError(f"{place}: there are over {MAX_THINGS:,} objects.")
+        facts = tuple(_truth(place, column, record.get(column)) for column in columns)
+        things.append(Thing(split_names(place, record.get(name_column)), facts))
+    if all(thing.name.lower() in _TRUTH for thing in things):
+        raise AgentGymError(
+            f"{name}: '{name_column}' holds yes and no. The first column must hold the names, "
+            "under a heading such as 'name'."
+        )
+    table = Table(tuple(things), tuple(map(_attribute, columns)))
+    _check_distinct(name, table)
+    return table
+
+
+def _rows(name: str) -> Iterator[Row]:
+    rows = read_rows(name, header=NAME_COLUMNS)  # Also refuses what is missing or not a file.
+    path = Path(name).expanduser()
+    if path.is_file() and path.suffix.lower() != ".parquet" and zoo.is_bare(path):
+        rows = zoo.bare_rows(path)
+    for first in rows:
+        every = itertools.chain([first], rows)
+        yield from map(zoo.as_questions, every) if zoo.has_columns(list(first[1])) else every
+
+
+def _truth(place: str, column: str, cell: object) -> bool:
+    text = "" if cell is None else str(cell).strip()
+    if text.lower() not in _TRUTH:
+        found = f"holds '{text:.40}'" if text else "is empty"
+        raise AgentGymError(f"{place}: '{column:.60}' {found}. Write yes or no.")
+    return _TRUTH[text.lower()]
+
+
+def _attribute(heading: str) -> Attribute:
+    """`alive`, `has_wheels`, or a question with its paraphrases: `Can it fly? airborne/flying`."""
+    text, mark, rest = heading.partition("?")
+    first, *others = text.replace("_", " ").split() or [""]
+    paraphrases = tuple(each.strip() for each in rest.split("/") if each.strip())
+    if others and ((mark and first.lower() not in _OPENINGS) or others[0].lower() == "it"):
+        question = " ".join([first[:1].upper() + first[1:], *others])
+    elif others and first.lower() in _OPENINGS and not (mark and others[0] in ("the", "its")):
+        question = " ".join([_OPENINGS[first.lower()], *others])
+    elif mark and others:
+        question = " ".join([first, *others])
+    else:
+        question = " ".join(["Is it", first.lower() if first.istitle() else first, *others])
+    return Attribute(f"{question}?", paraphrases)
+
+
+def _check_distinct(name: str, table: Table) -> None:
+    seen = {words(thing.guess) for thing in table.things}
+    for attribute in table.attributes:
+        if words(attribute.question) in seen:
+            raise AgentGymError(
+                f"{name}: '{attribute.question}' would mean two things. Reword its column."
+            )
+        seen.add(words(attribute.question))
