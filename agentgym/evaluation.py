@@ -1,6 +1,5 @@
 """Scoring a policy on seeds that training never draws."""
 
-import inspect
 import numbers
 import os
 from collections.abc import Callable, Mapping
@@ -9,7 +8,8 @@ from typing import Any
 from agentgym.episode import Episode
 from agentgym.episode_files import write_episodes
 from agentgym.errors import AgentGymError
-from agentgym.policy import ExpertPolicy, Policy, RandomPolicy
+from agentgym.policy import Policy
+from agentgym.policy_loading import load_policy
 from agentgym.registry import env_factory
 from agentgym.results import Result, summarize
 from agentgym.runner import Limits, Rollout, run_episodes
@@ -17,7 +17,6 @@ from agentgym.seeding import derive_seed
 from agentgym.session import Session
 from agentgym.settings import validate
 from agentgym.threads import run_sync
-from agentgym.training import trainer_function
 
 
 def evaluate(
@@ -41,7 +40,7 @@ def evaluate(
         raise AgentGymError(f"episodes must be a whole number above 0, not {episodes!r}.")
     checked_limits = validate(Limits, limits or {})
     rollouts = run_sync(evaluation_rollouts(env_id, options or {}, episodes, seed))
-    policy = _policy(model, sampling or {})
+    policy = load_policy(model, sampling or {})
     played = run_sync(run_episodes(rollouts, policy, checked_limits, on_episode=on_episode))
     if save is not None:
         write_episodes(save, played)
@@ -72,16 +71,3 @@ async def count_tasks(env_id: str, options: Mapping[str, Any]) -> int | None:
     if session.env.num_tasks == 0:
         raise AgentGymError(f"{env_id} has no tasks.")
     return session.env.num_tasks
-
-
-def _policy(model: str | os.PathLike[str] | Policy, sampling: Mapping[str, Any]) -> Policy:
-    if not isinstance(model, str | os.PathLike):
-        if not inspect.iscoroutinefunction(getattr(model, "act", None)):
-            raise AgentGymError("A policy needs the method `async def act(self, request)`.")
-        return model
-    if model == "random":
-        return RandomPolicy()
-    if model == "expert":
-        return ExpertPolicy()
-    policy: Policy = trainer_function("load_policy")(os.fspath(model), sampling)
-    return policy

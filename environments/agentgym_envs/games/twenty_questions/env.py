@@ -4,13 +4,15 @@ import copy
 import os
 import random
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
-from agentgym import AgentGymError, Env, Observation, Step
+from agentgym import AgentGymError, Env, Observation, Policy, Step
+from agentgym_envs.games.twenty_questions.answerer import shared_answerer
 from agentgym_envs.games.twenty_questions.expert import best_move
 from agentgym_envs.games.twenty_questions.game import make_game, selection
 from agentgym_envs.games.twenty_questions.parser import Move
 from agentgym_envs.games.twenty_questions.table_files import EVERYDAY, read_table
+from agentgym_envs.games.twenty_questions.task_files import read_secrets
 
 _REPLIES = {True: "Yes.", False: "No.", None: "I cannot answer that."}
 
@@ -26,6 +28,8 @@ class TwentyQuestions(Env):
         objects: int | Sequence[str] | None = None,
         attributes: int | Sequence[str] | None = None,
         questions: int = 20,
+        tasks: Any = None,
+        answerer: str | os.PathLike[str] | Policy = "table",
         prompt: str | None = None,
     ) -> None:
         if type(questions) is not int or questions < 1:
@@ -34,18 +38,32 @@ class TwentyQuestions(Env):
             )
         if prompt is not None and not (isinstance(prompt, str) and prompt.strip()):
             raise AgentGymError(f"The option prompt must be some text, not {prompt!r:.60}.")
-        whole = read_table(EVERYDAY if table is None else table)
+        if tasks is not None and table is not None:
+            raise AgentGymError("Give table or tasks, not both. objects picks rows of a table.")
+        self.model = None if answerer == "table" else shared_answerer(answerer)
+        if tasks is None:
+            whole = read_table(EVERYDAY if table is None else table)
+        elif self.model is None:
+            raise AgentGymError(
+                "tasks gives names but no attributes, so no table can answer questions about them. "
+                "Set answerer to a model, or give a file with attributes as table."
+            )
+        else:
+            whole = read_secrets(tasks)
         self.game = make_game(
             whole, selection("objects", objects), selection("attributes", attributes)
         )
         self.questions = questions
         self.num_tasks = len(self.game.table.things)
+        cities = tasks is not None and all("," in thing.name for thing in self.game.table.things)
         self.opening = prompt or (
-            "Guess my object. Ask yes-or-no questions, then name it. "
+            f"Guess my {'city' if cities else 'object'}. Ask yes-or-no questions, then name it. "
             f"You have {questions} {'turn' if questions == 1 else 'turns'}."
         )
 
     async def reset(self, seed: int, task: int | None = None) -> Observation:
+        if self.model:
+            await self.model.load()
         things = self.game.table.things
         self.index = random.Random(seed).randrange(len(things)) if task is None else task
         self.secret = things[self.index]
@@ -69,6 +87,8 @@ class TwentyQuestions(Env):
         if move.named:
             self.remaining = tuple(i for i in self.remaining if i not in move.named)
             return False
+        if self.model and move.question:
+            return await self.model.answer(self.secret, move.question)
         if move.attribute is None:
             return None
         things, answer = self.game.table.things, self.secret.facts[move.attribute]
@@ -78,7 +98,11 @@ class TwentyQuestions(Env):
         return answer
 
     async def fork(self) -> Self:
-        return copy.copy(self)  # Nothing that it holds is changed in place.
+        return copy.copy(self)  # Only the answerer changes in place, and forks share it.
+
+    @property
+    def has_expert(self) -> bool:
+        return self.model is None  # A model's answers need not fit any row.
 
     async def expert(self) -> str:
         table = self.game.table

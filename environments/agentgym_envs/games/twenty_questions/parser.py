@@ -29,15 +29,18 @@ _BEFORE_NAME = (
     | _set("be might word animal city place called")
 )
 _AFTER_NAME = _CHAT | _set("right correct city")
+_ARTICLES = _set("a an the")
 _FILLER = (
     _CHAT
     | _SUBJECT
-    | _set("is s are does do can could has have got be able to you they thinking of in made from")
-    | _set("out with any kind type sort usually typically normally generally found use uses")
+    | _set("is s are does do can could has have got be able to they of in made from")
+    | _set("out with any kind type sort usually typically normally generally found")
 )
 _VERBS = _set("is are am was were does do did can could has have had will would should may might")
 _OPEN = _set("what which who whom whose where when why how")
 _WORD = re.compile(r"[^\W_]+[+#]*|[,;/|&]")
+_PLURAL_ES = re.compile("(?:(?<=[sxo])|(?<=[cs]h))es$")
+_THINKING = re.compile(r"\b(?:are you|you are|you re)(?: thinking of)?\b")
 _LABEL = re.compile(r"^\W*(?:(?:question|guess|q) ?[0-9]{0,3} ?:|[0-9]{1,3}[.)] )", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[?!\n])|(?<=\.)(?<!\b[SMF]t\.)(?<!\b[DM]r\.)(?<!\b[A-Z]\.)(?=\s)")
 
@@ -59,8 +62,14 @@ def words(text: str) -> tuple[str, ...]:
 
 
 def key_words(text: str) -> tuple[str, ...]:
-    # Order is kept: to eat fish is not to be what fish eat.
-    return tuple(word.removesuffix("s") for word in words(text) if word not in _FILLER)
+    # Order is kept, and so is any other `you`: to eat is not to be what you eat.
+    said = _THINKING.sub("", " ".join(words(text))).split()
+    return tuple(word.removesuffix("s") for word in said if word not in _FILLER)
+
+
+def _spelling(said: tuple[str, ...]) -> str:
+    """`a sea lion` is `sealion`."""
+    return "".join(said[1:] if len(said) > 1 and said[0] in _ARTICLES else said)
 
 
 class Parser:
@@ -68,7 +77,7 @@ class Parser:
         self._names: dict[str, set[int]] = defaultdict(set)
         for index, thing in enumerate(table.things):
             for name in thing.names:
-                self._names["".join(words(name))].add(index)  # `sea lion` is `sealion`.
+                self._names[_spelling(words(name))].add(index)
         self._listed = {thing.guess: Move(self.named(thing.name)) for thing in table.things}
         self._keys: dict[tuple[str, ...], set[int]] = defaultdict(set)
         self._questions: dict[tuple[str, ...], int] = {}
@@ -91,7 +100,7 @@ class Parser:
         return moves[0] if len(moves) == 1 else Move()
 
     def named(self, name: str) -> frozenset[int]:
-        return frozenset(self._names.get("".join(words(name)), ()))
+        return frozenset(self._names.get(_spelling(words(name)), ()))
 
     def attribute(self, text: str) -> int | None:
         if (exact := self._questions.get(words(text))) is not None:
@@ -124,10 +133,8 @@ class Parser:
         start = next((i for i, word in enumerate(said) if word not in _BEFORE_NAME), len(said))
         tail = next((i for i, word in enumerate(said[::-1]) if word not in _AFTER_NAME), len(said))
         ends = range(len(said), len(said) - tail - 1, -1)
-        spans = ["".join(said[i:j]) for i in range(start + 1) for j in ends if i < j]
-        # Without its first words a frame may spell a name: `is a` must not make `a corn` an acorn.
-        spans = [span for span in spans if span != "a" + "".join(said[start:])] or spans
+        spans = [_spelling(said[i:j]) for i in range(start + 1) for j in ends if i < j]
         core = "".join(said[start : len(said) - tail])
-        plurals = (core.removesuffix("s"), core.removesuffix("es"), core + "s") if core else ()
-        found = next((name for name in (*spans, *plurals) if name in self._names), None)
-        return frozenset(() if found is None else self._names[found])
+        singulars = core.removesuffix("s"), _PLURAL_ES.sub("", core)
+        found = next((name for name in (*spans, *singulars) if name in self._names), None)
+        return frozenset(self._names[found] if found else ())

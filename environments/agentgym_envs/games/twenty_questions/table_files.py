@@ -13,16 +13,16 @@ from agentgym.tasks.rows import Row
 from agentgym_envs.games.twenty_questions import zoo
 from agentgym_envs.games.twenty_questions.parser import words
 from agentgym_envs.games.twenty_questions.things import (
-    MAX_THINGS,
+    NAME_COLUMNS,
     Attribute,
     Table,
     Thing,
+    gather,
     split_names,
 )
 
 EVERYDAY = Path(__file__).with_name("everyday.csv")
 MAX_ATTRIBUTES = 500
-NAME_COLUMNS = ("name", "object", "thing", "item", "word", "animal", "animal_name", "city")
 _TRUTH = {
     **dict.fromkeys(("yes", "y", "true", "t", "1", "1.0"), True),
     **dict.fromkeys(("no", "n", "false", "f", "0", "0.0"), False),
@@ -50,18 +50,20 @@ def _load(name: str, version: object) -> Table:
         )
     if len(columns) > MAX_ATTRIBUTES:
         raise AgentGymError(f"{name} has over {MAX_ATTRIBUTES} attributes.")
-    things: list[Thing] = []
-    for place, record in itertools.chain([first], rows):
-        if len(things) == MAX_THINGS:
-            raise AgentGymError(f"{place}: there are over {MAX_THINGS:,} objects.")
+
+    def to_thing(place: str, record: dict[str, object]) -> tuple[str, Thing]:
         facts = tuple(_truth(place, column, record.get(column)) for column in columns)
-        things.append(Thing(split_names(place, record.get(name_column)), facts))
+        return place, Thing(split_names(place, record.get(name_column)), facts)
+
+    if all(column.lower() in _TRUTH for column in columns):
+        raise AgentGymError(f"{name} has no header. Add a first line such as: name,alive,can fly")
+    things = gather(name, itertools.starmap(to_thing, itertools.chain([first], rows)))
     if all(thing.name.lower() in _TRUTH for thing in things):
         raise AgentGymError(
             f"{name}: '{name_column}' holds yes and no. The first column must hold the names, "
             "under a heading such as 'name'."
         )
-    table = Table(tuple(things), tuple(map(_attribute, columns)))
+    table = Table(things, tuple(map(_attribute, columns)))
     _check_distinct(name, table)
     return table
 
@@ -87,17 +89,16 @@ def _truth(place: str, column: str, cell: object) -> bool:
 def _attribute(heading: str) -> Attribute:
     """`alive`, `has_wheels`, or a question with its paraphrases: `Can it fly? airborne/flying`."""
     text, mark, rest = heading.partition("?")
-    first, *others = text.replace("_", " ").split() or [""]
-    paraphrases = tuple(each.strip() for each in rest.split("/") if each.strip())
-    if others and ((mark and first.lower() not in _OPENINGS) or others[0].lower() == "it"):
-        question = " ".join([first[:1].upper() + first[1:], *others])
-    elif others and first.lower() in _OPENINGS and not (mark and others[0] in ("the", "its")):
-        question = " ".join([_OPENINGS[first.lower()], *others])
-    elif mark and others:
-        question = " ".join([first, *others])
+    first, _, others = " ".join(text.replace("_", " ").split()).partition(" ")
+    opening = _OPENINGS.get(first.lower())
+    has_subject = opening and others.partition(" ")[0].lower() in ("it", "its", "the", "you")
+    if has_subject or (mark and others and not opening):
+        question = f"{first.capitalize()} {others}"
+    elif opening and others:
+        question = f"{opening} {others}"
     else:
-        question = " ".join(["Is it", first.lower() if first.istitle() else first, *others])
-    return Attribute(f"{question}?", paraphrases)
+        question = f"Is it {first.lower() if first.istitle() else first} {others}".strip()
+    return Attribute(f"{question}?", tuple(filter(None, map(str.strip, rest.split("/")))))
 
 
 def _check_distinct(name: str, table: Table) -> None:

@@ -1,11 +1,13 @@
 """What a game is about: the things that can be the secret, and what is known of them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from agentgym import AgentGymError
 
 MAX_THINGS = 10_000  # With a table, each is listed as a choice.
 MAX_NAME = 100
+NAME_COLUMNS = ("name", "object", "thing", "item", "word", "animal", "animal_name", "city")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,18 @@ class Attribute:
 class Table:
     things: tuple[Thing, ...]
     attributes: tuple[Attribute, ...] = ()
+
+
+def gather(source: str, found: Iterable[tuple[str, Thing]]) -> tuple[Thing, ...]:
+    """At least one thing, and not too many. Each comes with its place."""
+    things: list[Thing] = []
+    for place, thing in found:
+        if len(things) == MAX_THINGS:
+            raise AgentGymError(f"{place}: there are over {MAX_THINGS:,} objects.")
+        things.append(thing)
+    if not things:
+        raise AgentGymError(f"{source} holds no objects.")
+    return tuple(things)
 
 
 def split_names(place: str, text: object) -> tuple[str, ...]:
