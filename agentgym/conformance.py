@@ -12,7 +12,7 @@ from agentgym.env import Env, Observation, Step
 from agentgym.errors import AgentGymError
 from agentgym.policy import RandomPolicy, Request
 from agentgym.registry import env_factory
-from agentgym.runner import Limits
+from agentgym.rollout import Limits
 from agentgym.seeding import derive_seed
 from agentgym.session import Session
 from agentgym.user_code import locate

@@ -50,6 +50,8 @@ class Turn(Record):
     """Index of the reply in the episode's messages."""
     action: str
     """What the environment was given: the reply, cut after its stop string."""
+    choices: tuple[str, ...] = ()
+    """The legal actions that the observation listed."""
     player: int = 0
     segment: int = 0
     """Counts the contexts that this player has had before the current one."""
@@ -79,6 +81,14 @@ class Episode(Record):
     attempts: int = 1
     info: dict[str, Any] = {}
     """From the last step."""
+    stop: tuple[str, ...] = ()
+    """The environment's stop strings."""
+    parent: int | None = None
+    """For a branch: the place in its group of the episode that it was forked from."""
+    inherited_turns: int = 0
+    """The first turns, which that episode played."""
+    replayed_tool_calls: int = 0
+    """Calls that were run again to make the fork."""
 
     @model_validator(mode="after")
     def _turns_point_at_replies(self) -> Self:
@@ -95,6 +105,12 @@ class Episode(Record):
     @property
     def players(self) -> list[int]:
         return sorted({turn.player for turn in self.turns}) or [0]
+
+    @property
+    def executed_tool_calls(self) -> int:
+        """What this episode added to the tools' work. Inherited calls ran once, for its parent."""
+        own = self.turns[self.inherited_turns :]
+        return sum(turn.tool_calls for turn in own) + self.replayed_tool_calls
 
     def total_reward(self, player: int | None = None) -> float:
         """The sum of a player's rewards. By default, the lowest-numbered player who acted."""

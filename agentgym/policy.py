@@ -18,6 +18,8 @@ class Reply:
     """Stop strings that the policy used besides the environment's."""
     state: object = None
     """The policy's own, handed back with the same player's next request. Never changed in place."""
+    entropy: float | None = None
+    """How unsure the policy was of this reply, where a trainer has asked for that."""
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ class Result(Record):
     invalid_rate: float | None
     """The share of turns that the environment called invalid."""
     tool_calls: int
+    """Those that ran. A call that several branches share counts once."""
     truncated: int
     restricted: bool
     """Whether a model's sampling was held to `obs.choices`. Never rank such a score with others."""
@@ -73,7 +74,7 @@ def summarize(episodes: Sequence[Episode]) -> Result:
         scores={name: total / len(scored) for name, total in sorted(scores.items())},
         mean_turns=_mean([len(episode.turns) for episode in scored]),
         invalid_rate=_mean([turn.invalid for turn in turns]),
-        tool_calls=sum(turn.tool_calls for turn in turns),
+        tool_calls=sum(episode.executed_tool_calls for episode in scored),
         truncated=sum(episode.status == "truncated" for episode in scored),
         restricted=any(turn.tokens and turn.tokens.allowed is not None for turn in turns),
     )

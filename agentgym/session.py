@@ -53,16 +53,21 @@ class Session:
             )
         return str(await call(self.env.expert))
 
-    async def fork(self) -> "Session":
-        if self._start is None:
-            raise ForkError("There is nothing to fork before reset().")
+    def why_no_fork(self) -> str | None:
         if self.env.fork_kind == "none":
-            raise ForkError(
+            return (
                 "This environment cannot be forked. Set its fork_kind to 'native' or 'replay' if a "
                 "copy is safe."
             )
         if self.env.fork_kind == "replay" and self.env.side_effects:
-            raise ForkError("A fork by replay would repeat this environment's side effects.")
+            return "A fork by replay would repeat this environment's side effects."
+        return None
+
+    async def fork(self) -> "Session":
+        if self._start is None:
+            raise ForkError("There is nothing to fork before reset().")
+        if reason := self.why_no_fork():
+            raise ForkError(reason)
         try:
             if self.env.fork_kind == "replay":
                 return await self._replay(*self._start)

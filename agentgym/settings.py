@@ -161,4 +161,4 @@ def _keys(model: type[BaseModel], place: list[str], prefix: str = "") -> list[st
         for kind in (field.annotation, *typing.get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, Settings):
                 keys += _keys(kind, place, f"{key}.")
-    return keys
+    return list(dict.fromkeys(keys))

@@ -13,7 +13,8 @@ import transformers
 from agentgym import Episode, Reply, Request, read_episodes
 from agentgym.episode import Tokens
 from agentgym.episode_files import write_episodes
-from agentgym.runner import Limits, Rollout, run_episodes
+from agentgym.rollout import Limits, Rollout
+from agentgym.runner import run_episodes
 from agentgym_train.config import ModelSettings, SamplingSettings
 from agentgym_train.model.loading import load_pretrained
 from agentgym_train.text.renderer import Renderer, Transcript

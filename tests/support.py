@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 from agentgym import Env, Observation, Reply, Step
-from agentgym.runner import Limits, Rollout, run_episodes
+from agentgym.rollout import Limits, Rollout
+from agentgym.runner import run_episodes
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -6,7 +6,7 @@ import typer
 
 from agentgym.cli.terminal import EnvArgument, JsonOption, SetOption, parse_options, printable
 from agentgym.conformance import check_env
-from agentgym.runner import Limits
+from agentgym.rollout import Limits
 from agentgym.settings import validate
 from agentgym.threads import run_sync
 

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 from agentgym import Reply, containers
 from agentgym.containers.container import OWNER_LABEL
-from agentgym.runner import Limits, Rollout, run_episodes
+from agentgym.rollout import Limits, Rollout
+from agentgym.runner import run_episodes
 from agentgym_tools.sandbox import Interpreter, SandboxError, SandboxSettings, backends
 from agentgym_tools.sandbox import interpreter as client
 from agentgym_tools.sandbox.inside import wire

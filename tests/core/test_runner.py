@@ -9,7 +9,8 @@ import agentgym
 from agentgym import AgentGymError, Env, Episode, Observation, Reply, Step
 from agentgym.policy import RandomPolicy
 from agentgym.results import summarize, wilson_interval
-from agentgym.runner import Rollout, run_episodes
+from agentgym.rollout import Rollout
+from agentgym.runner import run_episodes
 from support import GAME, SCRIPT, Says, Script, play
 
 

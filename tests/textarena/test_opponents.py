@@ -5,7 +5,8 @@ import pytest
 
 from agentgym import AgentGymError
 from agentgym.policy import RandomPolicy
-from agentgym.runner import Limits, Rollout, run_episodes
+from agentgym.rollout import Limits, Rollout
+from agentgym.runner import run_episodes
 from agentgym_envs.games.textarena.catalog import GAMES
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from agentgym import extras
 from agentgym.errors import AgentGymError
-from agentgym.evaluation import count_tasks
 from agentgym.policy import Policy
 from agentgym.settings import validate
 from agentgym.threads import run_sync
-from agentgym_train.config import Config, ModelSettings, SamplingSettings
+from agentgym_train.config import ModelSettings, SamplingSettings
 from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.interrupts import stop_requests
+from agentgym_train.run.needs import check_needs
 from agentgym_train.run.preparation import model_folder, prepare_state, unused_folder
 from agentgym_train.run.state import STATE_FILE, read_state
 
@@ -31,16 +31,16 @@ def train(
     folder = RunFolder(out or unused_folder(str(recipe)))
     state = prepare_state(recipe, overrides, folder, resume)
     config = state.config
-    num_tasks = run_sync(_check_needs(config))
+    sources = run_sync(check_needs(state))
 
     from agentgym_train import demonstrations
     from agentgym_train.run.monitor import Monitor
     from agentgym_train.run.trainer import Trainer
 
-    examples = [] if state.before else run_sync(demonstrations.gather(config, num_tasks))
+    examples = [] if state.before else run_sync(demonstrations.gather(config, sources))
     with ExitStack() as cleanup:
         cleanup.enter_context(folder.locked())
-        trainer = Trainer(state, folder, num_tasks)
+        trainer = Trainer(state, folder, sources)
         rows = folder.rewind(state)
         folder.write_config(config)
         monitor = Monitor(config, folder, rows, cleanup)
@@ -77,14 +77,3 @@ def load_policy(name: str, sampling: Mapping[str, Any]) -> Policy:
     network, tokenizer = load_pretrained(model_settings)
     model = LanguageModel(network, model_settings, train=False)
     return Sampler(choose_forward(model), Renderer(tokenizer, settings, network))
-
-
-async def _check_needs(config: Config) -> int | None:
-    """Refuses a missing extra or a bad environment. Returns the number of training tasks."""
-    extras.require("train")
-    for extra in ("tensorboard", "wandb"):
-        if getattr(config.log, extra):
-            extras.require(extra)
-    for env, _ in config.eval_sets().values():
-        await count_tasks(env.id, env.options)
-    return await count_tasks(config.env.id, config.env.options)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from agentgym.episode import Episode
 
@@ -18,7 +19,20 @@ class Target:
     temperature: float
     logprob: float
     row: int
-    """Whose token it is. A row is what gets one advantage: one player's side of one episode."""
+    """Whose token it is. A row is one player's side of one episode, or one reply by itself."""
+    turn: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """The state before a token, for a critic to read."""
+
+    sequence: int
+    position: int
+    row: int
+    turn: int
+    chosen: bool
+    """Whether the token is a target."""
 
 
 @dataclass
@@ -27,19 +41,47 @@ class Batch:
 
     sequences: list[list[int]] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
+    probes: list[Probe] = field(default_factory=list)
     rows: int = 0
     unshared_tokens: int = 0
     """What one sequence for each row and context would hold, with no padding."""
 
-    def add_episode(self, episode: Episode, player: int | None = None) -> None:
-        """Add a row. Forced tokens were no choice, so they are left out."""
+    def add_episode(
+        self,
+        episode: Episode,
+        player: int | None = None,
+        probe: Literal["targets", "response"] | None = None,
+    ) -> None:
+        """Add a row. Forced tokens were no choice, so they are left out.
+
+        The `response` is all that follows the first prompt, the world's tokens too.
+        """
         player = episode.players[0] if player is None else player
+        places = {id(turn): index for index, turn in enumerate(episode.turns)}
         length = 0
         for turn, tokens, path in episode.token_paths():
-            if turn.player == player:
-                self.unshared_tokens += len(path) - (length if tokens.reused == length else 0)
-                self._add_turn(path, tokens.logprobs, tokens.allowed, tokens.temperature)
-                length = len(path)
+            if turn.player != player:
+                continue
+            self.unshared_tokens += len(path) - (length if tokens.reused == length else 0)
+            index, known = places[id(turn)], len(self.targets)
+            self._add_turn(path, tokens.logprobs, tokens.allowed, tokens.temperature, index)
+            if probe:
+                chosen = {target.position for target in self.targets[known:]}
+                first = max(1, tokens.reused if length else len(path) - len(tokens.sampled))
+                positions = range(first - 1, len(path) - 1) if probe == "response" else chosen
+                self._add_probes(path, sorted(positions), chosen, index)
+            length = len(path)
+        self.rows += 1
+
+    def add_reply(
+        self,
+        prompt: list[int],
+        reply: list[int],
+        allowed: Sequence[Sequence[int]] | None,
+        temperature: float,
+    ) -> None:
+        """Add a row of one turn, for a loss that needs no old log-probs."""
+        self._add_turn(prompt + reply, [0.0] * len(reply), allowed, temperature)
         self.rows += 1
 
     def add_demonstration(self, turns: Iterable[tuple[list[int], int]]) -> None:
@@ -54,6 +96,7 @@ class Batch:
         logprobs: Sequence[float],
         allowed: Sequence[Sequence[int]] | None,
         temperature: float,
+        turn: int = 0,
     ) -> None:
         start = len(path) - len(logprobs)
         targets = [
@@ -65,6 +108,7 @@ class Batch:
                 temperature=temperature,
                 logprob=logprob,
                 row=self.rows,
+                turn=turn,
             )
             for index, logprob in enumerate(logprobs)
             if not allowed or len(allowed[index]) > 1
@@ -72,3 +116,11 @@ class Batch:
         if targets:
             self.sequences.append(path[: targets[-1].position + 1])
             self.targets += targets
+
+    def _add_probes(
+        self, path: list[int], positions: list[int], chosen: set[int], turn: int
+    ) -> None:
+        if positions:
+            sequence = len(self.sequences)
+            self.sequences.append(path[: positions[-1] + 1])
+            self.probes += [Probe(sequence, p, self.rows, turn, p in chosen) for p in positions]

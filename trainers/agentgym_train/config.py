@@ -4,20 +4,24 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
-from agentgym.runner import Limits
+from agentgym.rollout import Limits
 from agentgym.settings import Settings
+from agentgym_train.algorithms.settings import AnyAlgorithm, ArCHerSettings, GRPOSettings
 
-Baseline = Literal["standardize", "mean", "leave-one-out"]
-Aggregation = Literal["token-mean", "seq-mean-token-mean", "seq-mean-token-sum", "constant-length"]
 Strings = Annotated[
     list[Annotated[str, StringConstraints(min_length=1)]],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
 ]
+Name = Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]
+MAIN = "env"
+"""The name of `env` among the environments of a mix."""
 
 
 class EnvSettings(Settings):
     id: str
     options: dict[str, Any] = Field(default_factory=dict)
+    weight: float = Field(1.0, gt=0)
+    pool: int | None = Field(None, ge=1)
 
 
 class ModelSettings(Settings):
@@ -43,48 +47,6 @@ class SamplingSettings(Settings):
     template_options: dict[str, Any] = Field(default_factory=dict)
     max_context: int | None = Field(None, ge=2)
     max_observation_tokens: int | None = Field(None, ge=1)
-
-
-class OverlongSettings(Settings):
-    limit: int = Field(ge=1)
-    buffer: int = Field(ge=1)
-    factor: float = Field(1.0, ge=0)
-
-
-class GRPOSettings(Settings):
-    name: Literal["grpo"] = "grpo"
-    groups: int = Field(8, ge=1)
-    group_size: int = Field(8, ge=1)
-    baseline: Baseline = "standardize"
-    aggregation: Aggregation = "token-mean"
-    constant_length: int = Field(256, ge=1)
-    clip_low: float = Field(0.2, gt=0, le=1)
-    clip_high: float = Field(0.2, gt=0)
-    dual_clip: float | None = Field(3.0, gt=1)
-    epochs: int = Field(1, ge=1)
-    minibatches: int = Field(1, ge=1)
-    kl: float = Field(0.0, ge=0)
-    log_kl: bool = True
-    entropy_bonus: float = Field(0.0, ge=0)
-    entropy_decay: int = Field(0, ge=0)
-    dynamic_sampling: bool = False
-    max_sampling_rounds: int = Field(10, ge=1)
-    overlong: OverlongSettings | None = None
-
-    @model_validator(mode="after")
-    def _groups_fill_minibatches(self) -> Self:
-        if self.minibatches > self.groups:
-            raise ValueError(f"{self.groups} groups cannot fill {self.minibatches} minibatches.")
-        return self
-
-    @property
-    def needs_reference(self) -> bool:
-        return self.kl > 0 or self.log_kl
-
-    def entropy_bonus_at(self, update: int) -> float:
-        """Updates count from 1. The bonus falls to nothing over `entropy_decay` of them."""
-        faded = (update - 1) / self.entropy_decay if self.entropy_decay else 0.0
-        return self.entropy_bonus * max(0.0, 1 - faded)
 
 
 class OptimizerSettings(Settings):
@@ -122,14 +84,13 @@ class EvalSettings(Settings):
     episodes: int = Field(100, ge=1)
     temperature: float | None = Field(None, ge=0)
     seed: int = 0
-    sets: dict[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")], EvalSetSettings] = Field(
-        default_factory=dict
-    )
+    sets: dict[Name, EvalSetSettings] = Field(default_factory=dict)
 
 
 class LogSettings(Settings):
     checkpoint_every: int = Field(10, ge=1)
     episodes_every: int = Field(1, ge=0)
+    curve: bool = True
     tensorboard: bool = False
     wandb: str | None = None
     progress: bool = True
@@ -143,9 +104,10 @@ class Config(Settings):
     deterministic: bool = False
     max_error_rate: float = Field(0.25, ge=0, le=1)
     env: EnvSettings
+    mix: dict[Name, EnvSettings] = Field(default_factory=dict)
     model: ModelSettings = ModelSettings()
     sampling: SamplingSettings = SamplingSettings()
-    algorithm: GRPOSettings = GRPOSettings()
+    algorithm: AnyAlgorithm = GRPOSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     warmup: WarmupSettings = WarmupSettings()
     eval: EvalSettings = EvalSettings()
@@ -161,6 +123,24 @@ class Config(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if taken := {MAIN, "eval"} & self.mix.keys():
+            raise ValueError(f"'{taken.pop()}' stands for env itself. Rename that entry of mix.")
+        algorithm = self.algorithm
+        if isinstance(algorithm, ArCHerSettings) and not (
+            algorithm.encoder or self.model.top_layers
+        ):
+            raise ValueError(
+                "ArCHer's critics read the policy's frozen layers, and it has none. Set "
+                "model.top_layers, or algorithm.encoder=FacebookAI/roberta-base."
+            )
+        return self
+
+    def sources(self) -> dict[str, EnvSettings]:
+        """The environments that training draws from."""
+        return {MAIN: self.env, **self.mix}
+
     def eval_sets(self) -> dict[str, tuple[EnvSettings, int]]:
         """Each set's environment and size. The first gives the run's headline score."""
         resolved = {}
@@ -169,4 +149,6 @@ class Config(Settings):
             inherited = self.env.options if env_id == self.env.id else {}
             env = EnvSettings(id=env_id, options={**inherited, **chosen.options})
             resolved[name] = env, chosen.episodes or self.eval.episodes
+        if not self.eval.sets:
+            resolved |= {name: (env, self.eval.episodes) for name, env in self.mix.items()}
         return resolved

@@ -1,17 +1,19 @@
 """What a supervised warm-up learns from: an expert, stored episodes or chat files."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from agentgym.episode import Episode
-from agentgym.episode_files import episode_files, parse_episode
+from agentgym.episode_files import parse_episode
 from agentgym.errors import AgentGymError
 from agentgym.policy import ExpertPolicy
 from agentgym.text_files import read_records
 from agentgym_train.chat_files import Conversation, parse_conversation
-from agentgym_train.collect import GroupCollector
+from agentgym_train.collect.groups import play
+from agentgym_train.collect.tasks import Source, TaskStream
 from agentgym_train.config import Config
+from agentgym_train.stored import files_to_learn_from
 from agentgym_train.text.renderer import Renderer, Transcript
 
 logger = logging.getLogger("agentgym")
@@ -20,18 +22,18 @@ Demonstration = list[tuple[list[int], int]]
 """For each reply to learn: all ids up to its end, and how many of them are the reply."""
 
 
-async def gather(config: Config, num_tasks: int | None) -> list[Episode | Conversation]:
+async def gather(config: Config, sources: Mapping[str, Source]) -> list[Episode | Conversation]:
     """Needs no model, so that a bad file is refused before one loads."""
     source = config.warmup.source
     if source is None:
         return []
     if source == "expert":
-        collector = GroupCollector(config, ExpertPolicy(), num_tasks, stream="warm-up")
-        groups = await collector.collect(config.warmup.episodes, 1)
-        return [episode for (episode,) in groups if episode.scored]
+        tasks = TaskStream(sources, config.seed, purpose="warm-up")
+        rollouts = [tasks.draw(1)[1][0] for _ in range(config.warmup.episodes)]
+        return [each for each in await play(rollouts, ExpertPolicy(), config) if each.scored]
 
     examples: list[Episode | Conversation] = []
-    for file in episode_files(Path(source)):
+    for file in files_to_learn_from(Path(source)):
         for place, record in read_records(file):
             if "turns" in record and "status" in record:
                 episode = parse_episode(place, record)
@@ -51,7 +53,7 @@ def tokenize(examples: Sequence[Episode | Conversation], renderer: Renderer) -> 
     demonstrations, too_long = [], 0
     for example in examples:
         turns = (
-            _episode(example, renderer)
+            [turn for p in example.players for turn in reply_paths(example, p, renderer)]
             if isinstance(example, Episode)
             else _chat(example, renderer)
         )
@@ -68,16 +70,15 @@ def tokenize(examples: Sequence[Episode | Conversation], renderer: Renderer) -> 
     return demonstrations
 
 
-def _episode(episode: Episode, renderer: Renderer) -> Demonstration:
+def reply_paths(episode: Episode, player: int, renderer: Renderer) -> Demonstration:
+    """A player's turns in the ids that were sampled, or failing those, from their text."""
     ours = renderer.codec.fingerprint
     if all(turn.tokens and turn.tokens.tokenizer == ours for turn in episode.turns):
-        return [(path, len(tokens.sampled)) for _, tokens, path in episode.token_paths()]
-    turns = []
-    for player in episode.players:
-        messages = [message for message in episode.messages if message.player == player]
-        replies = [i for i, message in enumerate(messages) if message.role == "assistant"]
-        turns += _chat(Conversation(messages, replies), renderer)
-    return turns
+        paths = episode.token_paths()
+        return [(path, len(ids.sampled)) for turn, ids, path in paths if turn.player == player]
+    messages = [message for message in episode.messages if message.player == player]
+    replies = [i for i, message in enumerate(messages) if message.role == "assistant"]
+    return _chat(Conversation(messages, replies), renderer)
 
 
 def _chat(conversation: Conversation, renderer: Renderer) -> Demonstration:

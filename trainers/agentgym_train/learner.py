@@ -1,6 +1,5 @@
 """Gradient steps on tree-packed batches. Algorithms supply only the loss."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +10,10 @@ from torch import Tensor
 from agentgym_train.batch import Batch
 from agentgym_train.config import OptimizerSettings
 from agentgym_train.model.forward import Forward
+from agentgym_train.optimizer import Optimizer
 from agentgym_train.tree import Pack, pack_sequences
 
 LOGITS_PER_CHUNK = 2**22
-logger = logging.getLogger("agentgym")
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,14 @@ class Scores:
     index: Tensor
     logp: Tensor
     entropy: Tensor
+    hidden: Tensor
+    """The states that the logits came from, with no gradient. Shape: [targets, width]."""
 
 
 Loss = Callable[[Scores], Tensor]
 """These targets' share of the batch's loss. The shares are summed, so any split gives the same."""
+ProbeLoss = Callable[[Tensor, Tensor], Tensor]
+"""The same for some of its probes, from their indices and their states."""
 
 
 @dataclass(frozen=True)
@@ -42,36 +45,21 @@ class StepReport:
 class Learner:
     def __init__(self, forward: Forward, settings: OptimizerSettings) -> None:
         self.forward, self.model, self.settings = forward, forward.model, settings
-        self.reset_optimizer()
+        self.optimizer = Optimizer(self.model.trainable, settings)
 
-    def reset_optimizer(self) -> None:
-        self.optimizer = torch.optim.AdamW(
-            self.model.trainable.values(),
-            betas=self.settings.betas,
-            weight_decay=self.settings.weight_decay,
-            fused=True,
-        )
-
-    def step(self, batch: Batch, loss: Loss, lr: float) -> StepReport:
+    def step(
+        self, batch: Batch, loss: Loss, lr: float, probe_loss: ProbeLoss | None = None
+    ) -> StepReport:
         """One optimizer step on the whole batch, unless there is nothing to learn from it."""
-        report = self.accumulate(batch, loss)
-        if 0 < report.grad_norm < float("inf"):
-            parameters = self.model.trainable.values()
-            norm = torch.tensor(report.grad_norm)
-            torch.nn.utils.clip_grads_with_norm_(parameters, self.settings.max_grad_norm, norm)
-            self.optimizer.param_groups[0]["lr"] = lr
-            self.optimizer.step()
-            self.model.version += 1
-        elif report.grad_norm != 0:
-            logger.warning("The gradient was not finite, so this step was skipped.")
-        self.optimizer.zero_grad()
+        report = self.accumulate(batch, loss, probe_loss)
+        self.model.version += self.optimizer.step(lr, report.grad_norm)
         return report
 
-    def accumulate(self, batch: Batch, loss: Loss) -> StepReport:
+    def accumulate(self, batch: Batch, loss: Loss, probe_loss: ProbeLoss | None = None) -> StepReport:
         """Add the batch's gradient to the weights' `.grad`, one pack at a time."""
         logp, entropy = torch.zeros(2, len(batch.targets), device=self.model.device)
         total, packed_tokens = 0.0, 0
-        for pack, targets in self._packs(batch):
+        for pack, targets, probes in self._packs(batch):
             hidden = self.forward.pack_hidden(pack)
             # Each chunk's logits are freed by its own backward pass, which stops here.
             junction = hidden.detach().requires_grad_()
@@ -81,43 +69,53 @@ class Learner:
                 total += share.item()
                 logp[scores.index] = scores.logp.detach()
                 entropy[scores.index] = scores.entropy.detach()
+            if probe_loss and probes:
+                probe_loss(*self._probe_pack(batch, pack, probes, junction)).backward()
             hidden.backward(junction.grad)
             packed_tokens += len(pack.tree)
-        gradients = [p.grad for p in self.model.trainable.values() if p.grad is not None]
-        grad_norm = float(torch.nn.utils.get_total_norm(gradients))
-        return StepReport(total, grad_norm, logp, entropy, packed_tokens)
+        return StepReport(total, self.optimizer.grad_norm(), logp, entropy, packed_tokens)
 
     @torch.no_grad()
     def logprobs(self, batch: Batch, weights: Mapping[str, Tensor] | None = None) -> Tensor:
         """Each target's log-prob, under other trainable `weights` if they are given."""
         logp = torch.zeros(len(batch.targets), device=self.model.device)
         with self.model.using(weights or {n: p.data for n, p in self.model.trainable.items()}):
-            for pack, targets in self._packs(batch):
+            for pack, targets, _ in self._packs(batch):
                 hidden = self.forward.pack_hidden(pack)
                 for scores in self._score_pack(batch, pack, targets, hidden):
                     logp[scores.index] = scores.logp
         return logp
 
-    def state_dict(self) -> dict[str, Tensor]:
-        return {
-            f"{name}/{key}": value
-            for name, parameter in self.model.trainable.items()
-            for key, value in self.optimizer.state.get(parameter, {}).items()
-        }
+    @torch.no_grad()
+    def values(self, batch: Batch, head: Callable[[Tensor], Tensor]) -> Tensor:
+        """What `head` makes of each probe's state."""
+        values = torch.zeros(len(batch.probes), device=self.model.device)
+        for pack, _, probes in self._packs(batch):
+            index, states = self._probe_pack(batch, pack, probes, self.forward.pack_hidden(pack))
+            values[index] = head(states)
+        return values
 
-    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self.reset_optimizer()
-        for full_name, value in state.items():
-            name, _, key = full_name.rpartition("/")
-            moments = self.optimizer.state[self.model.trainable[name]]
-            moments[key] = value.to(self.model.device, copy=True)
-
-    def _packs(self, batch: Batch) -> Iterator[tuple[Pack, list[int]]]:
-        by_sequence = defaultdict(list)
+    def _packs(self, batch: Batch) -> Iterator[tuple[Pack, list[int], list[int]]]:
+        """Each pack, with the indices of its targets and of its probes."""
+        targets, probes = defaultdict(list), defaultdict(list)
         for index, target in enumerate(batch.targets):
-            by_sequence[target.sequence].append(index)
+            targets[target.sequence].append(index)
+        for index, probe in enumerate(batch.probes):
+            probes[probe.sequence].append(index)
         for pack in pack_sequences(batch.sequences, self.forward.pack_budget):
-            yield pack, [index for sequence in pack.paths for index in by_sequence[sequence]]
+            yield (
+                pack,
+                [index for sequence in pack.paths for index in targets[sequence]],
+                [index for sequence in pack.paths for index in probes[sequence]],
+            )
+
+    def _probe_pack(
+        self, batch: Batch, pack: Pack, probes: Sequence[int], hidden: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        places = (batch.probes[index] for index in probes)
+        nodes = [int(pack.paths[probe.sequence][probe.position]) for probe in places]
+        indices, nodes_here = torch.tensor([probes, nodes], dtype=torch.int64, device=hidden.device)
+        return indices, hidden.index_select(0, nodes_here)
 
     def _score_pack(
         self, batch: Batch, pack: Pack, targets: Sequence[int], hidden: Tensor
@@ -146,4 +144,4 @@ class Learner:
                     for token in [batch.targets[index].token]
                 ]
                 indices, rows, columns = torch.tensor(picks, device=self.model.device).T
-                yield Scores(indices, logp[rows, columns], entropy[rows])
+                yield Scores(indices, logp[rows, columns], entropy[rows], states.detach()[rows])

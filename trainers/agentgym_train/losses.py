@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from agentgym_train.config import Aggregation
+from agentgym_train.algorithms.settings import Aggregation
 
 
 def ratio(logp: Tensor, old_logp: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from agentgym.errors import AgentGymError, suggest
 from agentgym.seeding import derive_seed
 from agentgym.settings import read_yaml, validate
 from agentgym.training import recipes
+from agentgym_train.algorithms.settings import ALGORITHMS
 from agentgym_train.config import Config
 
 MAX_BASES = 16
@@ -59,9 +60,21 @@ def _merge(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
             and new.get("id", env.get("id")) != env.get("id")
         ):
             base = {**base, "env": {}}
+        base = _for_algorithm(base, layer.get("algorithm"))
     for layer in layers:
         base = _overlay(base, layer)
     return base
+
+
+def _for_algorithm(base: dict[str, Any], change: Any) -> dict[str, Any]:
+    """A new algorithm keeps those of the recipe's settings that it has too."""
+    old = base.get("algorithm")
+    kind = ALGORITHMS.get(str(change.get("name"))) if isinstance(change, Mapping) else None
+    if not kind or not isinstance(old, Mapping):
+        return base
+    before = ALGORITHMS.get(str(old.get("name", "grpo")), kind)
+    dropped = before.model_fields.keys() - kind.model_fields.keys()
+    return {**base, "algorithm": {key: old[key] for key in old if key not in dropped}}
 
 
 def _nest(key: str, value: Any) -> dict[str, Any]:
@@ -70,6 +83,8 @@ def _nest(key: str, value: Any) -> dict[str, Any]:
     if key in _SHORTHANDS and not isinstance(value, Mapping):
         value = {_SHORTHANDS[key]: value}
     head, *rest = key.split(".")
+    if head == "mix" and len(rest) == 1 and isinstance(value, str):
+        value = {"id": value}
     for part in reversed(rest):
         value = {part: value}
     return {head: value}

@@ -1,7 +1,6 @@
 """A `transformers` model as a policy: one batch across episodes, which join and leave at will."""
 
 import asyncio
-import functools
 import random
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,21 +13,29 @@ from agentgym.episode import Tokens
 from agentgym.policy import ContextFullError, Reply, Request
 from agentgym_train.model.forward import Forward
 from agentgym_train.model.state_cache import Cursor
+from agentgym_train.text.choices import ChoiceTrie
 from agentgym_train.text.renderer import Renderer, Transcript
 from agentgym_train.tree import shared_length
 
+PROMPTS_AT_ONCE = 256
 # Always the same thread: each one that computes gets OpenMP workers of its own, and they compete.
 _COMPUTE = ThreadPoolExecutor(1, "agentgym-sampler")
 
 
-@dataclass
-class ChoiceTrie:
-    """The choices' tokens. Each choice is closed by the end token, so none is another's prefix."""
+@dataclass(frozen=True)
+class EntropyProbe:
+    """A reply's entropy is summed over its first `tokens`, and over the `top` candidates."""
 
-    children: dict[int, "ChoiceTrie"] = field(default_factory=dict)
-    choice: str | None = None
-    depth: int = 0
-    """The most tokens that can still follow."""
+    tokens: int
+    top: int | None = None
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: list[int]
+    seed: int
+    choices: Sequence[str] | None = None
+    stop: Sequence[str] = ()
 
 
 @dataclass(eq=False)
@@ -38,10 +45,10 @@ class _Job:
     stop: Sequence[str]
     limit: int
     trie: ChoiceTrie | None
-    finished: asyncio.Future[None]
     sampled: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     allowed: list[list[int]] = field(default_factory=list)
+    entropy: float = 0.0
     done: bool = False
 
     def append(self, token: int, logprob: float) -> None:
@@ -64,68 +71,80 @@ class Sampler:
         self.forward, self.renderer = forward, renderer
         self.settings = renderer.settings
         self.temperature = self.settings.temperature if temperature is None else temperature
-        self._jobs: list[_Job] = []
+        self.probe: EntropyProbe | None = None
+        self._waiting: dict[_Job, asyncio.Future[None]] = {}
         self._engine: asyncio.Task[None] | None = None
-        self._trie = functools.lru_cache(maxsize=256)(self._build_trie)
 
     async def act(self, request: Request) -> Reply:
         previous = request.state if isinstance(request.state, Transcript) else Transcript()
         prompt = self.renderer.prompt(request.messages, previous)
-        ids = prompt.ids
-        restricted = self.settings.choices and request.choices
-        trie = self._trie(tuple(request.choices or ())) if restricted else None
-        room = self.renderer.max_context - len(ids)
-        if room < (trie.depth if trie else 1):
-            raise ContextFullError(f"the context of {self.renderer.max_context} tokens is full")
-
-        version = self.forward.model.version
-        job = _Job(
-            cursor=Cursor(list(ids)),
-            generator=random.Random(request.seed),
-            stop=(*request.stop, *self.settings.stop),
-            limit=min(room, self.settings.max_new_tokens),
-            trie=trie,
-            finished=asyncio.get_running_loop().create_future(),
-        )
-        job.take_forced_tokens()
+        ids, version = prompt.ids, self.forward.model.version
+        job = self._job(Prompt(ids, request.seed, request.choices, request.stop))
         if not job.done:
-            self._jobs.append(job)
+            finished = self._waiting[job] = asyncio.get_running_loop().create_future()
             if self._engine is None or self._engine.done():
                 self._engine = asyncio.create_task(self._run_engine())
-            await job.finished
+            await finished
 
         text = job.trie.choice if job.trie else None
         text = self.renderer.reply_text(job.sampled) if text is None else text
-        reused = shared_length(previous.ids, ids)
-        tokens = Tokens(
+        tokens = self._tokens(job, ids, reused=shared_length(previous.ids, ids))
+        transcript = self.renderer.with_reply(prompt, text, job.sampled)
+        entropy = job.entropy if self.probe else None
+        return Reply(text, tokens, version, self.settings.stop, transcript, entropy)
+
+    def complete(self, prompts: Sequence[Prompt]) -> list[Tokens]:
+        """A reply to each prompt, with no environment and no event loop."""
+        jobs = [self._job(prompt) for prompt in prompts]
+        for start in range(0, len(jobs), PROMPTS_AT_ONCE):
+            running = jobs[start : start + PROMPTS_AT_ONCE]
+            while running := [job for job in running if not job.done]:
+                self._sample_one_token(running)
+        return [self._tokens(job, prompt.ids) for job, prompt in zip(jobs, prompts, strict=True)]
+
+    def _job(self, prompt: Prompt) -> _Job:
+        trie = self.renderer.choice_trie(prompt.choices)
+        room = self.renderer.max_context - len(prompt.ids)
+        if room < (trie.depth if trie else 1):
+            raise ContextFullError(f"the context of {self.renderer.max_context} tokens is full")
+        job = _Job(
+            cursor=Cursor(list(prompt.ids)),
+            generator=random.Random(prompt.seed),
+            stop=(*prompt.stop, *self.settings.stop),
+            limit=min(room, self.settings.max_new_tokens),
+            trie=trie,
+        )
+        job.take_forced_tokens()
+        return job
+
+    def _tokens(self, job: _Job, prompt: list[int], reused: int = 0) -> Tokens:
+        return Tokens(
             tokenizer=self.renderer.codec.fingerprint,
             reused=reused,
-            context=ids[reused:],
+            context=prompt[reused:],
             sampled=job.sampled,
             logprobs=job.logprobs,
-            allowed=job.allowed if trie else None,
+            allowed=job.allowed if job.trie else None,
             temperature=self.temperature,
         )
-        transcript = self.renderer.with_reply(prompt, text, job.sampled)
-        return Reply(text, tokens, version, self.settings.stop, transcript)
 
     async def _run_engine(self) -> None:
         loop = asyncio.get_running_loop()
-        while jobs := [job for job in self._jobs if not job.finished.done()]:
-            self._jobs = list(jobs)
+        while waiting := {job: end for job, end in self._waiting.items() if not end.done()}:
+            self._waiting = dict(waiting)
             try:
                 # In a thread, so that environments go on while the model computes.
-                await loop.run_in_executor(_COMPUTE, self._sample_one_token, jobs)
+                await loop.run_in_executor(_COMPUTE, self._sample_one_token, list(waiting))
             except Exception as error:
-                for job in jobs:
-                    if not job.finished.done():
-                        job.finished.set_exception(error)
-            for job in jobs:
-                if job.done and not job.finished.done():
-                    job.finished.set_result(None)
-            if any(job.done for job in jobs):
+                for finished in waiting.values():
+                    if not finished.done():
+                        finished.set_exception(error)
+            for job, finished in waiting.items():
+                if job.done and not finished.done():
+                    finished.set_result(None)
+            if any(job.done for job in waiting):
                 await asyncio.sleep(0)  # Lets a quick environment's next turn join this batch.
-        self._jobs = []
+        self._waiting = {}
 
     @torch.no_grad()
     def _sample_one_token(self, jobs: Sequence[_Job]) -> None:
@@ -139,6 +158,9 @@ class Sampler:
     def _draw(self, jobs: Sequence[_Job], hidden: torch.Tensor) -> None:
         allowed = [list(job.trie.children) for job in jobs if job.trie] or None
         logprobs = self.forward.model.log_distribution(hidden, self.temperature or 1.0, allowed)
+        if probe := self.probe:
+            for job, entropy in zip(jobs, _entropy(logprobs, probe.top).tolist(), strict=True):
+                job.entropy += entropy if len(job.sampled) < probe.tokens else 0.0
         if self.temperature == 0:
             columns = logprobs.argmax(-1, keepdim=True)
             drawn = [0.0] * len(jobs)
@@ -167,12 +189,9 @@ class Sampler:
         tail = self.renderer.codec.decode(job.sampled[-longest:])
         return any(string in tail for string in job.stop)
 
-    def _build_trie(self, choices: tuple[str, ...]) -> ChoiceTrie:
-        root = ChoiceTrie()
-        for choice in choices:
-            node, ids = root, self.renderer.reply_ids(choice)
-            for index, token in enumerate(ids):
-                node.depth = max(node.depth, len(ids) - index)
-                node = node.children.setdefault(token, ChoiceTrie())
-            node.choice = choice
-        return root
+
+def _entropy(logprobs: torch.Tensor, top: int | None) -> torch.Tensor:
+    """The top candidates are not renormalised. Shape: [n, candidates] -> [n]."""
+    if top and top < logprobs.shape[1]:
+        logprobs = logprobs.topk(top).values
+    return -(logprobs.exp() * logprobs).sum(-1)

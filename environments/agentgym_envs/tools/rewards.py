@@ -84,6 +84,14 @@ async def well_formed(attempt: Attempt) -> bool:
     return bool(attempt.answer) and not attempt.invalid_turns
 
 
+async def arpo(attempt: Attempt) -> float:
+    """ARPO's reward for search and Python together."""
+    if not await well_formed(attempt):
+        return -1.0
+    score, used = await f1(attempt), {call.tool for call in attempt.calls}
+    return score + 0.1 if score and {"search", "python"} <= used else score
+
+
 def _words(text: str) -> list[str]:
     text = unicodedata.normalize("NFC", text)  # As gold answers are, when they are read.
     # Nothing is left of the gold answers `A` and `*`, and they must not equal an empty answer.
@@ -106,6 +114,7 @@ _AGAINST_GOLD: dict[str, Any] = {
     "match": match,
     "exact_match": exact_match,
     "f1": f1,
+    "arpo": arpo,
     "math": "agentgym_envs.code.math_answers:math_reward",
 }
 _BUILT_IN = {**_AGAINST_GOLD, "format": well_formed}

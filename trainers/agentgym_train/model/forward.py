@@ -29,6 +29,9 @@ class Forward(Protocol):
     def pack_hidden(self, pack: Pack) -> Tensor:
         """For learning: the state at each node, with gradients. Shape: [nodes, width]."""
 
+    def frozen_hidden(self, sequences: Sequence[list[int]]) -> list[Tensor]:
+        """For critics: what the frozen layers put out. Shape of each: [tokens, width]."""
+
     def forget_policy_states(self) -> None:
         """Drop all that the trainable layers computed."""
 

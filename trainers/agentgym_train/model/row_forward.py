@@ -43,6 +43,18 @@ class RowForward:
             states.append(hidden[seen:])
         return torch.cat(states)
 
+    @torch.no_grad()
+    def frozen_hidden(self, sequences: Sequence[list[int]]) -> list[Tensor]:
+        states: list[Tensor] = []
+
+        def capture(layer: Any, inputs: Any, output: Any) -> None:
+            states.append((output[0] if isinstance(output, tuple) else output)[0])
+
+        with self.model.layers[self.model.frozen_layers - 1].register_forward_hook(capture):
+            for tokens in sequences:
+                self.model.run(input_ids=self._ids(tokens), use_cache=False)
+        return states
+
     def forget_policy_states(self) -> None:
         self._caches = {}
 

@@ -57,6 +57,11 @@ class TreeForward:
         runs = missing_runs(leaves, np.zeros(len(pack.tree), dtype=bool))
         return self._run_top(pack.tree, Plan(runs, self.model.device), below, remember=None)
 
+    def frozen_hidden(self, sequences: Sequence[list[int]]) -> list[Tensor]:
+        paths = self.cache.locate([Cursor(tokens) for tokens in sequences])
+        self._fill_frozen(paths)
+        return [self.cache.rows["frozen"][torch.from_numpy(path)] for path in paths]
+
     def forget_policy_states(self) -> None:
         self._version = self.model.version
         if self._frozen:

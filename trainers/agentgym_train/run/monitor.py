@@ -1,12 +1,16 @@
 """Where a run's metrics go: the file, the trackers, the curve and the terminal."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from agentgym.atomic import write_atomically
+from agentgym.episode import Episode
 from agentgym.progress import ProgressBar
-from agentgym.results import Result
+from agentgym.results import Result, summarize
+from agentgym_train.collect.groups import Collected
+from agentgym_train.collect.tasks import task_key
 from agentgym_train.config import Config
 from agentgym_train.run.collapse import collapse_signs
 from agentgym_train.run.curve import draw_curve
@@ -14,6 +18,7 @@ from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.state import FORMAT_VERSION
 from agentgym_train.run.trackers import open_trackers, scalars
 
+_BY_SOURCE = {"episodes", "success_rate", "mean_return"}
 logger = logging.getLogger("agentgym")
 
 
@@ -30,15 +35,28 @@ class Monitor:
         self._record({"kind": "warmup", "step": step, **metrics}, step)
         self.bar.advance(f"loss {metrics['loss']:.3f}")
 
-    def update(self, update: int, played: Result, metrics: dict[str, Any]) -> None:
+    def selection(self, played: Sequence[Episode]) -> None:
+        tasks = len({task_key(episode) for episode in played})
+        kept = len({task_key(episode) for episode in played if episode.success})
+        result = summarize(played).model_dump(mode="json")
+        self._record({"kind": "selection", **result, "tasks": tasks, "kept_tasks": kept}, 0)
+        self.bar.say(f"Task selection kept {kept} of {tasks} tasks.")
+
+    def update(self, update: int, collected: Collected, metrics: dict[str, Any]) -> None:
+        played = summarize(collected.played)
         row = {"kind": "train", "update": update, **played.model_dump(mode="json"), **metrics}
+        if self.config.mix:
+            row["mix"] = {
+                name: summarize(episodes).model_dump(include=_BY_SOURCE)
+                for name, episodes in collected.by_source.items()
+            }
         signs = collapse_signs([*self.rows, row])
         row["warnings"] = [message for name, message in signs.items() if name not in self._signs]
         self._signs = signs
         for message in row["warnings"]:
             logger.warning("Update %d: the run may have collapsed: %s", update, message)
         self._record(row, update)
-        self.bar.advance(f"success {played.success_rate or 0:.2f}")
+        self.bar.advance(f"success {played.success_rate:.2f}" if played.episodes else "")
 
     def evaluation(self, update: int, name: str, result: Result, untrained: bool) -> None:
         kind = "untrained" if untrained else "eval"
@@ -48,6 +66,8 @@ class Monitor:
         self.bar.say(f"{'Untrained' if untrained else f'Update {update}'}, {name}: {result}")
 
     def draw(self) -> None:
+        if not self.config.log.curve:
+            return
         title = f"{self.config.env.id}, {self.config.model.name.rpartition('/')[2]}"
         write_atomically(self.folder.path / "curve.png", draw_curve(self.rows, title))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from agentgym.errors import AgentGymError, suggest
+from agentgym_train.algorithms.settings import ArCHerSettings
 from agentgym_train.config import Config
 from agentgym_train.recipe import load_config, recipe_digest, with_overrides
 from agentgym_train.run.folder import RunFolder
@@ -14,6 +15,9 @@ from agentgym_train.run.state import RunState, read_state
 _FIXED = (
     "seed",
     "env.id",
+    "env.weight",
+    "env.pool",
+    "mix",
     "warmup",
     "eval.sets",
     "model.name",
@@ -85,7 +89,7 @@ def _resumed_state(
         config = _absolute(load_config(str(folder.config_file), overrides))
     else:
         config = _absolute(with_overrides(state.config, overrides))
-    for key in _FIXED:
+    for key in (*_FIXED, *(f"algorithm.{name}" for name in state.config.algorithm.fixed)):
         old, new = (functools.reduce(getattr, key.split("."), c) for c in (state.config, config))
         if old != new:
             raise AgentGymError(f"A resumed run cannot change {key}. It was {old!r}.")
@@ -105,7 +109,11 @@ def _absolute(config: Config) -> Config:
     config.model.name = model_folder(config.model.name)
     if config.warmup.source not in (None, "expert"):
         config.warmup.source = str(Path(config.warmup.source).expanduser().resolve())
-    config.env.id = _absolute_env(config.env.id)
+    if isinstance(archer := config.algorithm, ArCHerSettings):
+        archer.encoder = archer.encoder and model_folder(archer.encoder)
+        archer.offline = archer.offline and str(Path(archer.offline).expanduser().resolve())
+    for env in config.sources().values():
+        env.id = _absolute_env(env.id)
     for chosen in config.eval.sets.values():
         chosen.id = chosen.id and _absolute_env(chosen.id)
     return config

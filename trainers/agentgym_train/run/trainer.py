@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -18,13 +18,15 @@ from agentgym.results import summarize
 from agentgym.seeding import derive_seed
 from agentgym_train import demonstrations
 from agentgym_train.algorithms import supervised
-from agentgym_train.algorithms.grpo import GRPO
+from agentgym_train.algorithms.choice import make_algorithm
 from agentgym_train.chat_files import Conversation
-from agentgym_train.collect import GroupCollector, play
+from agentgym_train.collect.groups import GroupCollector, play
+from agentgym_train.collect.tasks import Source, TaskStream
 from agentgym_train.learner import Learner
 from agentgym_train.model.forward import choose_forward
 from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.loading import load_pretrained
+from agentgym_train.run.checkpoint import read_checkpoint, write_checkpoint
 from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.monitor import Monitor
 from agentgym_train.run.state import Evaluation, RunState
@@ -33,7 +35,7 @@ from agentgym_train.text.renderer import Renderer
 
 
 class Trainer:
-    def __init__(self, state: RunState, folder: RunFolder, num_tasks: int | None) -> None:
+    def __init__(self, state: RunState, folder: RunFolder, sources: Mapping[str, Source]) -> None:
         self.state, self.folder = state, folder
         self.config = config = state.config
         self._clock = time.monotonic() - state.seconds
@@ -45,8 +47,9 @@ class Trainer:
         self.model = LanguageModel(network, config.model, derive_seed("weights", config.seed))
         self.forward = choose_forward(self.model)
         self.learner = Learner(self.forward, config.optimizer)
-        self.algorithm = GRPO(config.algorithm, self.learner)
-        self.collector = GroupCollector(config, Sampler(self.forward, self.renderer), num_tasks)
+        sampler = Sampler(self.forward, self.renderer)
+        self.algorithm = make_algorithm(config.algorithm, self.learner, config.seed, sampler)
+        self.collector = GroupCollector(config, sampler, TaskStream(sources, config.seed))
         if checkpoint := folder.last_checkpoint():
             self._restore(checkpoint)
 
@@ -96,11 +99,16 @@ class Trainer:
         return True
 
     async def _start_rl(self) -> None:
-        self.learner.reset_optimizer()  # The warm-up's moments belong to another loss.
+        self.learner.optimizer.reset()  # The warm-up's moments belong to another loss.
         if self.config.algorithm.needs_reference:
             self.algorithm.reference = self.model.snapshot()
             with staged(self.folder.reference_file) as partial:
                 save_file(self.algorithm.reference, partial)
+        if played := await self.algorithm.start(self.collector):
+            self.forward.forget_policy_states()
+            if self.config.log.episodes_every:
+                self.folder.write_episodes(0, "selection", played)
+            self.monitor.selection(played)
         await self._checkpoint_evaluation()
 
     async def _update(self) -> None:
@@ -114,17 +122,20 @@ class Trainer:
         sampled = time.monotonic()
         update = state.update + 1
         lr = config.optimizer.lr_at(update)
-        metrics = self.algorithm.update(collected.groups, lr, config.seed, update)
+        metrics = self.algorithm.update(collected.groups, lr, update)
         # Even if no step was taken: a resumed run would not have these states either.
         self.forward.forget_policy_states()
-        state.update, state.groups_drawn = update, self.collector.drawn
+        state.update, state.groups_drawn = update, self.collector.tasks.drawn
 
         metrics.update(
             lr=lr, sample_seconds=sampled - started, update_seconds=time.monotonic() - sampled
         )
-        if config.log.episodes_every and update % config.log.episodes_every == 0:
+        if config.algorithm.band:
+            metrics["kept_groups"] = len(collected.groups)
+        every = config.log.episodes_every
+        if collected.played and every and update % every == 0:
             self.folder.write_episodes(update, "train", collected.played)
-        self.monitor.update(update, summarize(collected.played), metrics)
+        self.monitor.update(update, collected, metrics)
 
     async def _checkpoint_evaluation(self) -> None:
         state = self.state
@@ -158,10 +169,8 @@ class Trainer:
 
     def _save(self) -> None:
         def write_tensors(checkpoint: Path) -> None:
-            self.model.save(checkpoint)
+            write_checkpoint(checkpoint, self.algorithm)
             self.tokenizer.save_pretrained(checkpoint)
-            save_file(self.learner.state_dict(), checkpoint / "optimizer.safetensors")
-            save_file(self.forward.state_dict(), checkpoint / "cache_journal.safetensors")
 
         self.state.policy_version = self.model.version
         self.state.metrics_rows = len(self.monitor.rows)
@@ -169,17 +178,15 @@ class Trainer:
         self.folder.save_checkpoint(self.state, write_tensors)
 
     def _restore(self, checkpoint: Path) -> None:
-        try:
-            self.model.restore(checkpoint)
-            self.learner.load_state_dict(load_file(checkpoint / "optimizer.safetensors"))
-            self.forward.load_state_dict(load_file(checkpoint / "cache_journal.safetensors"))
-            if self.state.before and self.config.algorithm.needs_reference:
+        read_checkpoint(checkpoint, self.algorithm)
+        if self.state.before and self.config.algorithm.needs_reference:
+            try:
                 reference = load_file(self.folder.reference_file)
-                self.algorithm.reference = {
-                    name: weights.to(self.model.device, copy=True)
-                    for name, weights in reference.items()
-                }
-        except (OSError, SafetensorError) as error:
-            raise AgentGymError(f"Could not resume from {checkpoint}: {error}") from error
+            except (OSError, SafetensorError) as error:
+                raise AgentGymError(f"Could not resume from {checkpoint}: {error}") from error
+            self.algorithm.reference = {
+                name: weights.to(self.model.device, copy=True)
+                for name, weights in reference.items()
+            }
         self.model.version = self.state.policy_version
-        self.collector.drawn = self.state.groups_drawn
+        self.collector.tasks.seek(self.state.groups_drawn)

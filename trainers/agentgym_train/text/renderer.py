@@ -5,6 +5,7 @@ the previous turn's, the previous ids are kept. Where the template has rewritten
 branches off, and the earlier turn keeps the tokens that it was sampled under.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from agentgym.episode import Message
 from agentgym.errors import AgentGymError
 from agentgym_train.config import SamplingSettings
+from agentgym_train.text.choices import ChoiceTrie
 from agentgym_train.text.codec import Codec
 from agentgym_train.text.templates import ChatTemplate, InlineTemplate, Line, task_length
 
@@ -34,6 +36,7 @@ class Renderer:
     def __init__(self, tokenizer: Any, settings: SamplingSettings, network: Any) -> None:
         self.settings = settings
         self.codec = Codec(tokenizer)
+        self._trie = functools.lru_cache(maxsize=256)(self._build_trie)
         self.inline = settings.rendering == "inline" or (
             settings.rendering == "auto" and not tokenizer.chat_template
         )
@@ -76,6 +79,13 @@ class Renderer:
 
     def reply_text(self, ids: Sequence[int]) -> str:
         return self.codec.decode(ids[:-1] if ids and ids[-1] in self.end_ids else ids)
+
+    def choice_trie(self, choices: Sequence[str] | None) -> ChoiceTrie | None:
+        """None if the reply is free text."""
+        return self._trie(tuple(choices)) if choices and self.settings.choices else None
+
+    def _build_trie(self, choices: tuple[str, ...]) -> ChoiceTrie:
+        return ChoiceTrie.of({choice: self.reply_ids(choice) for choice in choices})
 
     def _lines(self, messages: Sequence[Message]) -> list[Line]:
         if any(message.images for message in messages):

@@ -1,0 +1,97 @@
+"""ARPO, Agentic Reinforced Policy Optimization: branch where a tool's result left the policy unsure."""
+
+import logging
+import math
+import random
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from agentgym.playthrough import Playthrough
+from agentgym.seeding import derive_seed
+from agentgym_train.algorithms.base import Metrics
+from agentgym_train.algorithms.grpo import GRPO, Row
+from agentgym_train.algorithms.settings import ARPOSettings
+from agentgym_train.collect.branching import Branching
+from agentgym_train.collect.groups import Collected, Group, GroupCollector
+from agentgym_train.learner import Learner
+from agentgym_train.sampler import EntropyProbe, Sampler
+
+CODE_CANDIDATES = 10
+logger = logging.getLogger("agentgym")
+
+
+class ARPO(GRPO[ARPOSettings]):
+    def __init__(
+        self, settings: ARPOSettings, learner: Learner, seed: int, sampler: Sampler
+    ) -> None:
+        super().__init__(settings, learner, seed)
+        top = CODE_CANDIDATES if settings.rule == "code" else None
+        sampler.probe = EntropyProbe(settings.entropy_tokens, top)
+        self.vocabulary: int = learner.model.config.vocab_size
+
+    async def collect(self, collector: GroupCollector) -> Collected:
+        return await collector.collect(self.settings, Branching(self.settings.roots, self.choose))
+
+    def choose(self, paths: Sequence[Playthrough]) -> list[Playthrough]:
+        settings, anywhere = self.settings, self.settings.branch_after == "any"
+        paths = [p for p in paths if p.episode.turns and (anywhere or p.observation.role == "tool")]
+        if settings.rule == "code":
+            # Measured on the turn that made the call, and the first in line get the slots.
+            return [path for path in paths if _coin(path) < self.fork_probability(_rise(path, -2))]
+        # Measured on the reply to the result, and the largest rises get the slots.
+        rises = {path: _rise(path, -1) / self.vocabulary for path in paths}
+        margin = settings.threshold - settings.alpha  # Added to alpha, a small rise would round off.
+        unsure = [path for path in paths if settings.beta * rises[path] > margin]
+        return sorted(unsure, key=rises.__getitem__, reverse=True)
+
+    def fork_probability(self, rise: float) -> float:
+        chance = self.settings.alpha + self.settings.beta * rise / math.log(self.vocabulary)
+        return min(1.0, max(0.0, chance))
+
+    def update(self, groups: Sequence[Group], lr: float, number: int = 1) -> Metrics:
+        episodes = [episode for group in groups for episode in group]
+        roles = {message.role for episode in episodes for message in episode.messages}
+        if number == 1 and self.settings.branch_after == "tool" and "tool" not in roles:
+            logger.warning(
+                "No tool has given a result, so nothing branched. If this environment has no "
+                "tools, set algorithm.branch_after=any."
+            )
+        branches = sum(episode.parent is not None for episode in episodes)
+        return {**super().update(groups, lr, number), "branches": branches}
+
+    def credit(self, group: Group) -> list[Row]:
+        """Soft credit is GRPO's. Hard credit gives a shared turn the mean of all that share it."""
+        rows = super().credit(group)
+        if self.settings.credit == "soft":
+            return rows
+        places = {id(episode): place for place, episode in enumerate(group)}
+
+        def keys(row: Row) -> list[tuple[int, int, int]]:
+            place, turns = places[id(row.episode)], range(len(row.advantages))
+            return [(played_by(group, place, turn), turn, row.player) for turn in turns]
+
+        shared = defaultdict(list)
+        for row in rows:
+            for key, advantage in zip(keys(row), row.advantages, strict=True):
+                shared[key].append(advantage)
+        return [
+            row._replace(advantages=[statistics.fmean(shared[key]) for key in keys(row)])
+            for row in rows
+        ]
+
+
+def played_by(group: Group, place: int, turn: int) -> int:
+    """Sharing is by ancestry. Two episodes that happen to say the same share no credit."""
+    while (parent := group[place].parent) is not None and turn < group[place].inherited_turns:
+        place = parent
+    return place
+
+
+def _rise(path: Playthrough, reply: int) -> float:
+    """In entropy since the first reply, which a fork inherits."""
+    return (path.replies[reply].entropy or 0.0) - (path.replies[0].entropy or 0.0)
+
+
+def _coin(path: Playthrough) -> float:
+    return random.Random(derive_seed("fork", path.policy_seed, len(path.episode.turns))).random()

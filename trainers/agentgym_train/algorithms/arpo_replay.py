@@ -1,0 +1,102 @@
+"""ARPO, Agentic Replay Policy Optimization: a group that only failed gets an earlier success."""
+
+import dataclasses
+import itertools
+import random
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+import torch
+
+from agentgym.episode import Episode
+from agentgym.errors import AgentGymError
+from agentgym.seeding import derive_seed
+from agentgym_train.algorithms.base import AlgorithmState, Metrics, section
+from agentgym_train.algorithms.grpo import GRPO
+from agentgym_train.algorithms.settings import ReplaySettings
+from agentgym_train.batch import Batch
+from agentgym_train.collect.groups import Collected, Group, GroupCollector
+from agentgym_train.collect.tasks import task_key
+from agentgym_train.learner import Learner
+
+
+class ReplayARPO(GRPO[ReplaySettings]):
+    def __init__(self, settings: ReplaySettings, learner: Learner, seed: int = 0) -> None:
+        super().__init__(settings, learner, seed)
+        self.successes: dict[str, deque[Episode]] = {}
+        self.selected: dict[str, list[int]] = {}
+
+    async def start(self, collector: GroupCollector) -> list[Episode]:
+        """Task selection: keep the tasks that the starting policy solves at least once."""
+        tries, stream, played = self.settings.select_tries, collector.tasks, list[Episode]()
+        for name, source in stream.sources.items() if tries else ():
+            rollouts = [stream.rollouts(name, t, tries, f"select {name} {t}") for t in source.tasks]
+            groups = await collector.play(rollouts)
+            solved = [any(episode.success for episode in group) for group in groups]
+            if not any(solved):
+                raise AgentGymError(
+                    f"The starting policy solved none of the {len(solved)} tasks of "
+                    f"{source.env.id} in {tries} tries each. Give it a warm-up, or more "
+                    "algorithm.select_tries."
+                )
+            self.selected[name] = list(itertools.compress(source.tasks, solved))
+            played += itertools.chain(*groups)
+        self._store(played)
+        return played
+
+    async def collect(self, collector: GroupCollector) -> Collected:
+        sources = collector.tasks.sources
+        for name, tasks in self.selected.items():
+            sources[name] = dataclasses.replace(sources[name], tasks=tasks)
+        return await super().collect(collector)
+
+    def update(self, groups: Sequence[Group], lr: float, number: int = 1) -> Metrics:
+        """`groups` are left as they were played, and so the reported success has no replay in it."""
+        generator = random.Random(derive_seed("replay", self.seed, number))
+        drawn = {
+            index: generator.choice(stored)
+            for index, group in enumerate(groups)
+            if all_failed(group) and (stored := self.successes.get(task_key(group[0])))
+        }
+        replays = dict(zip(drawn, self.rescored(drawn.values()), strict=True))
+        swapped = [[replays.get(i, group[0]), *group[1:]] for i, group in enumerate(groups)]
+        metrics = super().update(swapped, lr, number)
+        self._store(itertools.chain(*groups))
+        return {**metrics, "replayed": len(replays), "solved_tasks": len(self.successes)}
+
+    def returns(self, scored: Group, player: int) -> list[float]:
+        penalty = self.settings.format_penalty
+        return [
+            total - penalty * any(turn.invalid and turn.player == player for turn in episode.turns)
+            for episode, total in zip(scored, super().returns(scored, player), strict=True)
+        ]
+
+    def rescored(self, episodes: Iterable[Episode]) -> list[Episode]:
+        """Copies with today's log-probs as their old ones. Stale ones would be clipped to silence."""
+        copies, batch = [episode.model_copy(deep=True) for episode in episodes], Batch()
+        rows = [(episode, player) for episode in copies for player in episode.players]
+        for episode, player in rows:
+            batch.add_episode(episode, player)
+        for target, logp in zip(batch.targets, self.learner.logprobs(batch).tolist(), strict=True):
+            tokens = rows[target.row][0].turns[target.turn].tokens
+            assert tokens
+            tokens.logprobs[target.position + 1 - tokens.reused - len(tokens.context)] = logp
+        return copies
+
+    def state_dict(self) -> AlgorithmState:
+        selected = {f"selected:{name}": torch.tensor(t) for name, t in self.selected.items()}
+        return AlgorithmState(selected, list(itertools.chain(*self.successes.values())))
+
+    def load_state_dict(self, state: AlgorithmState) -> None:
+        self.selected = {name: t.tolist() for name, t in section(state.tensors, "selected").items()}
+        self._store(state.episodes)
+
+    def _store(self, episodes: Iterable[Episode]) -> None:
+        for episode in episodes:
+            if episode.success:
+                empty: deque[Episode] = deque(maxlen=self.settings.store)
+                self.successes.setdefault(task_key(episode), empty).append(episode)
+
+
+def all_failed(group: Group) -> bool:
+    return {episode.success for episode in group if episode.scored} == {False}

@@ -1,0 +1,77 @@
+"""The clipped policy step, which GRPO, PPO and both ARPOs take once they have their advantages."""
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from agentgym.seeding import derive_seed
+from agentgym_train import losses
+from agentgym_train.algorithms.base import Algorithm, Metrics
+from agentgym_train.algorithms.settings import ClippedSettings
+from agentgym_train.batch import Batch
+from agentgym_train.learner import ProbeLoss, Scores
+
+S = TypeVar("S", bound=ClippedSettings, covariant=True)
+T = TypeVar("T")
+
+
+class Clipped(Algorithm[S]):
+    def minibatches(self, groups: Sequence[Sequence[T]], number: int) -> Iterator[list[T]]:
+        """The rows of each step. Groups stay whole, as their episodes share the most tokens."""
+        parts = self.settings.minibatches
+        for epoch in range(self.settings.epochs):
+            generator = random.Random(derive_seed(self.seed, number, epoch))
+            order = generator.sample(groups, len(groups))
+            for part in range(parts):
+                yield [row for rows in order[part::parts] for row in rows]
+
+    def step(
+        self,
+        batch: Batch,
+        target_advantages: Sequence[float],
+        lr: float,
+        number: int,
+        probe_loss: ProbeLoss | None = None,
+    ) -> Metrics:
+        if not batch.targets:
+            return {}
+        settings, device = self.settings, self.learner.model.device
+        entropy_bonus = settings.entropy_bonus_at(number)
+
+        # Shape of each: [tokens]. Episodes through one node keep their own values.
+        row = torch.tensor([target.row for target in batch.targets], device=device)
+        old_logp = torch.tensor([target.logprob for target in batch.targets], device=device)
+        advantages = torch.tensor(target_advantages, device=device)
+        weights = losses.token_weights(row, settings.aggregation, settings.constant_length)
+        reference = self.learner.logprobs(batch, self.reference) if self.reference else None
+        clips = settings.clip_low, settings.clip_high, settings.dual_clip
+
+        def loss(scores: Scores) -> Tensor:
+            here = scores.index
+            ratio = losses.ratio(scores.logp, old_logp[here])
+            token_loss = losses.clipped_loss(ratio, advantages[here], *clips)
+            if settings.kl and reference is not None:
+                token_loss = token_loss + settings.kl * losses.k3_kl(scores.logp, reference[here])
+            if entropy_bonus:
+                token_loss = token_loss - entropy_bonus * scores.entropy
+            return (weights[here] * token_loss).sum()
+
+        report = self.learner.step(batch, loss, lr, probe_loss)
+        ratio = losses.ratio(report.logp, old_logp)
+        clipped = losses.clipped_loss(ratio, advantages, *clips) != -advantages * ratio
+        metrics = {
+            "loss": report.loss,
+            "grad_norm": report.grad_norm,
+            "entropy": report.entropy.mean().item(),
+            "clip_fraction": clipped.float().mean().item(),
+            "logprob_gap": (report.logp - old_logp).abs().max().item(),
+            "trained_tokens": len(batch.targets),
+            "packed_tokens": report.packed_tokens,
+            "unshared_tokens": batch.unshared_tokens,
+        }
+        if reference is not None:
+            metrics["kl"] = losses.k3_kl(report.logp, reference).mean().item()
+        return metrics

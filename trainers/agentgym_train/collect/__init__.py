@@ -1,0 +1,1 @@
+"""Getting episodes to learn from."""

@@ -1,0 +1,120 @@
+"""Groups whose episodes fork in mid-play, within the group's fixed budget."""
+
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from agentgym.episode import Episode
+from agentgym.errors import ForkError
+from agentgym.playthrough import Playthrough
+from agentgym.policy import Policy
+from agentgym.rollout import Limits, Rollout
+from agentgym.runner import run_episodes, together
+from agentgym_train.config import Config
+
+logger = logging.getLogger("agentgym")
+
+
+@dataclass(frozen=True)
+class Branching:
+    roots: int
+    """How many of a group's rollouts start from the prompt. The others are slots for forks."""
+    choose: Callable[[Sequence[Playthrough]], list[Playthrough]]
+    """Of a group's running paths, those to fork, the most wanted first.
+
+    Each has been asked for its next reply, and has not played it. A fork is asked for its own.
+    """
+
+
+async def play_branching(
+    groups: Sequence[Sequence[Rollout]], policy: Policy, branching: Branching, config: Config
+) -> list[Episode]:
+    """An episode for each rollout, in the same order."""
+    limits = config.limits
+    trees = [_Tree(rollouts, branching, limits) for rollouts in groups]
+    at_once = max(1, limits.concurrency // max(map(len, groups)))
+    if config.deterministic:  # In step, so that the model's batches do not depend on timing.
+        for start in range(0, len(trees), at_once):
+            await _grow(trees[start : start + at_once], policy)
+    else:
+        queue = iter(trees)
+
+        async def work() -> None:
+            for tree in queue:
+                await _grow([tree], policy)
+
+        await together(work() for _ in range(at_once))
+
+    rollouts = [rollout for group in groups for rollout in group]
+    paths = [tree.paths.get(slot) for tree in trees for slot in range(len(tree.rollouts))]
+    episodes = {index: path.episode for index, path in enumerate(paths) if path}
+
+    async def start_afresh(indices: list[int], attempts: int) -> None:
+        left = limits.model_copy(update={"retries": limits.retries - attempts})
+        fresh = [rollouts[index] for index in indices]
+        played = await run_episodes(fresh, policy, left, deterministic=config.deterministic)
+        for index, episode in zip(indices, played, strict=True):
+            episode.attempts += attempts
+            episodes[index] = episode
+
+    await start_afresh([index for index, path in enumerate(paths) if not path], attempts=0)
+    if limits.retries:
+        await start_afresh([i for i, path in enumerate(paths) if path and path.can_be_retried], 1)
+    return [episodes[index] for index in range(len(rollouts))]
+
+
+class _Tree:
+    """One group's paths, by slot. A slot whose fork failed stays empty, and is not tried again."""
+
+    def __init__(self, rollouts: Sequence[Rollout], branching: Branching, limits: Limits) -> None:
+        self.rollouts, self.branching, self.limits = rollouts, branching, limits
+        self.paths: dict[int, Playthrough] = {}
+        self._free = list(range(branching.roots, len(rollouts)))
+
+    def plant(self) -> list[Playthrough]:
+        roots = self.rollouts[: self.branching.roots]
+        self.paths = {slot: Playthrough(each, self.limits) for slot, each in enumerate(roots)}
+        return list(self.paths.values())
+
+    async def branch(self) -> list[Playthrough]:
+        slots = {path: slot for slot, path in sorted(self.paths.items()) if path.running}
+        chosen = list(zip(self.branching.choose(list(slots)), self._free, strict=False))
+        del self._free[: len(chosen)]
+        await together(self._fork(slots[parent], slot) for parent, slot in chosen)
+        return [self.paths[slot] for _, slot in chosen if slot in self.paths]
+
+    async def _fork(self, parent: int, slot: int) -> None:
+        try:
+            self.paths[slot] = await self.paths[parent].fork(self.rollouts[slot].policy_seed)
+            self.paths[slot].episode.parent = parent
+        except ForkError as error:
+            _warn_once(str(error))
+
+
+async def _grow(trees: Sequence[_Tree], policy: Policy) -> None:
+    """In rounds of one turn, so that a group's paths can be compared before any of them acts."""
+    closed: set[Playthrough] = set()
+
+    async def close(keep: Sequence[Playthrough]) -> None:
+        ended = {path for tree in trees for path in tree.paths.values()} - closed - set(keep)
+        closed.update(ended)
+        await together(path.close() for path in ended)
+
+    try:
+        paths = [path for tree in trees for path in tree.plant()]
+        await together(path.start() for path in paths)
+        while paths := [path for path in paths if path.running]:
+            await close(keep=paths)
+            await together(path.ask(policy) for path in paths)
+            forks = [path for new in await together(t.branch() for t in trees) for path in new]
+            await together(path.ask(policy) for path in forks)
+            paths += forks
+            await together(path.act() for path in paths)
+    finally:
+        await close(keep=())
+
+
+@functools.lru_cache(maxsize=16)
+def _warn_once(cause: str) -> None:
+    logger.warning("A fork failed, so its slot starts from the prompt. %s", cause)

@@ -1,0 +1,96 @@
+"""Groups of episodes, each group on one task."""
+
+import itertools
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from agentgym.episode import Episode
+from agentgym.errors import AgentGymError
+from agentgym.policy import Policy
+from agentgym.rollout import Rollout
+from agentgym.runner import run_episodes
+from agentgym_train.algorithms.settings import AlgorithmSettings, DifficultySettings
+from agentgym_train.collect.branching import Branching, play_branching
+from agentgym_train.collect.tasks import TaskStream
+from agentgym_train.config import Config
+
+Group = list[Episode]
+
+
+@dataclass(frozen=True)
+class Collected:
+    groups: list[Group] = field(default_factory=list)
+    """To learn from."""
+    by_source: dict[str, list[Episode]] = field(default_factory=dict)
+    """To report: all that was played, so that a filter cannot flatter the score."""
+
+    @property
+    def played(self) -> list[Episode]:
+        return [episode for episodes in self.by_source.values() for episode in episodes]
+
+
+class GroupCollector:
+    def __init__(self, config: Config, policy: Policy, tasks: TaskStream) -> None:
+        self.config, self.policy, self.tasks = config, policy, tasks
+
+    async def collect(
+        self, settings: AlgorithmSettings, branching: Branching | None = None
+    ) -> Collected:
+        """With a filter, draws new tasks until enough groups have passed it."""
+        collected, band = Collected(), settings.band
+        kept, wanted = collected.groups, settings.groups
+        for _ in range(settings.max_sampling_rounds):
+            drawn = [self.tasks.draw(settings.group_size) for _ in range(wanted)]
+            groups = await self.play([rollouts for _, rollouts in drawn], branching)
+            for (source, _), group in zip(drawn, groups, strict=True):
+                collected.by_source.setdefault(source, []).extend(group)
+                if len(kept) < wanted and (band is None or in_band(group, band)):
+                    kept.append(group)
+            if len(kept) == wanted:
+                return collected
+        if not settings.dynamic_sampling:
+            return collected
+        played = collected.played
+        raise AgentGymError(
+            f"Dynamic sampling found {len(kept)} of {wanted} groups with mixed outcomes in "
+            f"{settings.max_sampling_rounds} rounds ({sum(e.success for e in played)} of "
+            f"{len(played)} episodes succeeded). The tasks are too easy or too hard for it. "
+            "Resume with algorithm.dynamic_sampling=false to go on."
+        )
+
+    async def play(
+        self, groups: Sequence[Sequence[Rollout]], branching: Branching | None = None
+    ) -> list[Group]:
+        config = self.config
+        if branching:
+            episodes = await play_branching(groups, self.policy, branching, config)
+            _check_errors(episodes, config)
+        else:
+            episodes = await play([each for group in groups for each in group], self.policy, config)
+        in_order = iter(episodes)
+        return [list(itertools.islice(in_order, len(group))) for group in groups]
+
+
+def in_band(group: Group, band: DifficultySettings) -> bool:
+    """By success, not by reward: shaping would let a group of failures through."""
+    outcomes = [episode.success for episode in group if episode.scored]
+    return bool(outcomes) and band.low < statistics.fmean(outcomes) < band.high
+
+
+async def play(rollouts: Sequence[Rollout], policy: Policy, config: Config) -> list[Episode]:
+    episodes = await run_episodes(
+        rollouts, policy, config.limits, deterministic=config.deterministic
+    )
+    _check_errors(episodes, config)
+    return episodes
+
+
+def _check_errors(episodes: Sequence[Episode], config: Config) -> None:
+    errors = [episode for episode in episodes if not episode.scored]
+    if len(errors) > config.max_error_rate * len(episodes):
+        raise AgentGymError(
+            f"{len(errors)} of {len(episodes)} episodes failed after {config.limits.retries} "
+            f"retries, which is over max_error_rate={config.max_error_rate:g}. "
+            f"The first failed with {errors[0].reason}"
+        )

@@ -1,0 +1,56 @@
+"""AdamW over named weights, with clipping and a state that needs no pickle."""
+
+import logging
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from agentgym_train.config import OptimizerSettings
+
+logger = logging.getLogger("agentgym")
+
+
+class Optimizer:
+    def __init__(self, weights: Mapping[str, nn.Parameter], settings: OptimizerSettings) -> None:
+        self.weights, self.settings = weights, settings
+        self.reset()
+
+    def reset(self) -> None:
+        self._adam = torch.optim.AdamW(
+            self.weights.values(),
+            betas=self.settings.betas,
+            weight_decay=self.settings.weight_decay,
+            fused=True,
+        )
+
+    def grad_norm(self) -> float:
+        gradients = [p.grad for p in self.weights.values() if p.grad is not None]
+        return float(torch.nn.utils.get_total_norm(gradients))
+
+    def step(self, lr: float, grad_norm: float | None = None) -> bool:
+        """Returns whether the weights moved. With no gradient, momentum alone does not move them."""
+        grad_norm = self.grad_norm() if grad_norm is None else grad_norm
+        if moves := 0 < grad_norm < float("inf"):
+            limit, norm = self.settings.max_grad_norm, torch.tensor(grad_norm)
+            torch.nn.utils.clip_grads_with_norm_(self.weights.values(), limit, norm)
+            self._adam.param_groups[0]["lr"] = lr
+            self._adam.step()
+        elif grad_norm != 0:
+            logger.warning("The gradient was not finite, so this step was skipped.")
+        self._adam.zero_grad()
+        return moves
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {
+            f"{name}/{key}": value
+            for name, parameter in self.weights.items()
+            for key, value in self._adam.state.get(parameter, {}).items()
+        }
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self.reset()
+        for full_name, value in state.items():
+            name, _, key = full_name.rpartition("/")
+            parameter = self.weights[name]
+            self._adam.state[parameter][key] = value.to(parameter.device, copy=True)

@@ -1,0 +1,40 @@
+"""The tensors and episodes of a checkpoint."""
+
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from agentgym.episode_files import read_episodes, write_episodes
+from agentgym.errors import AgentGymError
+from agentgym_train.algorithms.base import Algorithm, AlgorithmState
+from agentgym_train.algorithms.settings import AlgorithmSettings
+
+OPTIMIZER = "optimizer.safetensors"
+JOURNAL = "cache_journal.safetensors"
+ALGORITHM = "algorithm.safetensors"
+BUFFER = "buffer.jsonl.gz"
+
+
+def write_checkpoint(folder: Path, algorithm: Algorithm[AlgorithmSettings]) -> None:
+    learner = algorithm.learner
+    learner.model.save(folder)
+    save_file(learner.optimizer.state_dict(), folder / OPTIMIZER)
+    save_file(learner.forward.state_dict(), folder / JOURNAL)
+    if algorithm.has_state:
+        state = algorithm.state_dict()
+        save_file(state.tensors, folder / ALGORITHM)
+        write_episodes(folder / BUFFER, state.episodes)
+
+
+def read_checkpoint(folder: Path, algorithm: Algorithm[AlgorithmSettings]) -> None:
+    learner = algorithm.learner
+    try:
+        learner.model.restore(folder)
+        learner.optimizer.load_state_dict(load_file(folder / OPTIMIZER))
+        learner.forward.load_state_dict(load_file(folder / JOURNAL))
+        if algorithm.has_state:
+            episodes = list(read_episodes(folder / BUFFER))
+            algorithm.load_state_dict(AlgorithmState(load_file(folder / ALGORITHM), episodes))
+    except (OSError, SafetensorError) as error:
+        raise AgentGymError(f"Could not resume from {folder}: {error}") from error

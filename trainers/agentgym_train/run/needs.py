@@ -1,0 +1,62 @@
+"""What a run needs of the machine, its environments and its files, checked before a model loads."""
+
+from pathlib import Path
+
+from agentgym import extras
+from agentgym.errors import AgentGymError
+from agentgym.evaluation import count_tasks
+from agentgym.playthrough import Playthrough
+from agentgym.rollout import Rollout
+from agentgym_train.algorithms.settings import ArCHerSettings, ARPOSettings, ReplaySettings
+from agentgym_train.collect.tasks import Source, open_sources
+from agentgym_train.config import Config
+from agentgym_train.run.state import RunState
+from agentgym_train.stored import stored_episodes
+
+
+async def check_needs(state: RunState) -> dict[str, Source]:
+    """Returns what training draws from."""
+    config, algorithm = state.config, state.config.algorithm
+    extras.require("train")
+    for extra in ("tensorboard", "wandb"):
+        if getattr(config.log, extra):
+            extras.require(extra)
+    for env, _ in config.eval_sets().values():
+        await count_tasks(env.id, env.options)
+    sources = await open_sources(config)
+    for source in sources.values():
+        if isinstance(algorithm, ARPOSettings):
+            await _check_forks(source, config)
+        if isinstance(algorithm, ReplaySettings) and not source.tasks:
+            raise AgentGymError(
+                f"arpo-replay needs tasks that come again, and {source.env.id} makes a new one "
+                "from each seed. Give it a task file, or a pool of seeds such as env.pool=128."
+            )
+    if isinstance(algorithm, ArCHerSettings) and algorithm.offline and not state.before:
+        _check_offline(Path(algorithm.offline), algorithm.buffer)
+    return sources
+
+
+async def _check_forks(source: Source, config: Config) -> None:
+    """Some tools say whether they can fork only once they are running."""
+    env = source.env
+    play = Playthrough(Rollout(env.id, 0, 0, options=env.options), config.limits)
+    try:
+        await play.start()
+        if play.running and (reason := play.why_no_fork()):
+            raise AgentGymError(
+                f"arpo branches from forks of {env.id}. {reason} algorithm=grpo needs no fork."
+            )
+    finally:
+        await play.close()
+
+
+def _check_offline(path: Path, capacity: int) -> None:
+    turns = sum(len(episode.turns) for episode in stored_episodes(path))
+    if not turns:
+        raise AgentGymError(f"algorithm.offline: {path} holds no scored episode of training.")
+    if turns > capacity:
+        raise AgentGymError(
+            f"{path} holds {turns:,} turns, and the buffer would drop some. Set "
+            f"algorithm.buffer={turns}."
+        )
