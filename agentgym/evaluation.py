@@ -12,7 +12,8 @@ from agentgym.policy import Policy
 from agentgym.policy_loading import load_policy
 from agentgym.registry import env_factory
 from agentgym.results import Result, summarize
-from agentgym.runner import Limits, Rollout, run_episodes
+from agentgym.rollout import Limits, Rollout
+from agentgym.runner import run_episodes
 from agentgym.seeding import derive_seed
 from agentgym.session import Session
 from agentgym.settings import validate

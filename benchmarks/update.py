@@ -21,8 +21,9 @@ import peft
 import torch
 
 from agentgym_train.algorithms.grpo import GRPO
+from agentgym_train.algorithms.settings import GRPOSettings
 from agentgym_train.batch import Batch
-from agentgym_train.config import GRPOSettings, ModelSettings, OptimizerSettings
+from agentgym_train.config import ModelSettings, OptimizerSettings
 from agentgym_train.learner import Learner
 from agentgym_train.model.forward import choose_forward
 from agentgym_train.model.language_model import LanguageModel

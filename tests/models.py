@@ -120,3 +120,11 @@ def gradient(network):
 
 def relative_error(actual, expected):
     return float((actual - expected).norm() / expected.norm())
+
+
+def tensor(values):
+    return torch.tensor(values, dtype=torch.float64)
+
+
+def simple(reward, sampled=(5,), status="terminated"):
+    return token_episode([{"context": [3, 4], "sampled": list(sampled)}], reward, status)

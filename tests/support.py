@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from agentgym import Env, Observation, Reply, Step
 from agentgym.rollout import Limits, Rollout
 from agentgym.runner import run_episodes
@@ -13,6 +15,11 @@ ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 GAME = "games/guess-number-v0"
 AGENTGYM = [sys.executable, "-m", "agentgym"]
+
+
+def close(case, expected):
+    """Within the tolerance of a case of `vectors.json`."""
+    return pytest.approx(expected, abs=case["tolerance"])
 
 
 def cli(*arguments, **options):

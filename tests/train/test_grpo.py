@@ -1,41 +1,26 @@
-import asyncio
 import math
 
 import pytest
 import torch
 
-from agentgym import AgentGymError
-from agentgym.policy import ExpertPolicy, RandomPolicy
 from agentgym.results import summarize
 from agentgym_train import losses
 from agentgym_train.algorithms.grpo import GRPO
+from agentgym_train.algorithms.settings import GRPOSettings
 from agentgym_train.batch import Batch
-from agentgym_train.collect import GroupCollector, is_mixed
-from agentgym_train.config import GRPOSettings
 from agentgym_train.credit import group_advantages, overlong_penalty
-from agentgym_train.recipe import load_config
 from models import (
     gradient,
     make_learner,
     make_sampler,
     plain_distributions,
     relative_error,
+    simple,
     small_network,
+    tensor,
     token_episode,
 )
-from support import SCRIPT, play
-
-
-def tensor(values):
-    return torch.tensor(values, dtype=torch.float64)
-
-
-def close(case, expected):
-    return pytest.approx(expected, abs=case["tolerance"])
-
-
-def simple(reward, sampled=(5,), status="terminated"):
-    return token_episode([{"context": [3, 4], "sampled": list(sampled)}], reward, status)
+from support import SCRIPT, close, play
 
 
 def test_vector_group_baselines(vectors):
@@ -91,25 +76,18 @@ def test_vector_length_penalty(vectors):
     assert penalties == close(case, case["expected"]["penalty"])
 
 
-def test_vector_dynamic_sampling_filter(vectors):
-    case = vectors["group_filters"]
-    groups = [[simple(outcome) for outcome in group] for group in case["inputs"]["outcomes"]]
-    assert list(map(is_mixed, groups)) == case["expected"]["dapo_keep"]
-
-
 def test_an_error_is_left_out_of_the_baseline_and_the_score():
     group = [simple(1), simple(1), simple(0), simple(0, status="error")]
     rows = GRPO(GRPOSettings(baseline="mean"), None).credit(group)
-    assert [advantage for _, _, advantage in rows] == pytest.approx([1 / 3, 1 / 3, -2 / 3])
+    assert [row.advantages[0] for row in rows] == pytest.approx([1 / 3, 1 / 3, -2 / 3])
     result = summarize(group)
     assert (result.episodes, result.errors, result.success_rate) == (3, 1, pytest.approx(2 / 3))
 
 
-def test_the_length_penalty_shapes_credit_but_not_the_filter():
+def test_the_length_penalty_shapes_credit():
     group = [simple(0, [5] * 2), simple(0, [5] * 4)]
     settings = GRPOSettings(baseline="mean", overlong={"limit": 4, "buffer": 2})
-    assert [advantage for _, _, advantage in GRPO(settings, None).credit(group)] == [0.5, -0.5]
-    assert not is_mixed(group)
+    assert [row.advantages[0] for row in GRPO(settings, None).credit(group)] == [0.5, -0.5]
 
 
 @pytest.mark.parametrize("baseline", ["standardize", "mean", "leave-one-out"])
@@ -169,7 +147,7 @@ def test_the_whole_objective_matches_a_plain_implementation():
             gain = max(gain, 3 * advantage) if advantage < 0 else gain
             terms.append(-gain + 0.5 * ((ref - logp).exp() - (ref - logp) - 1) - 0.1 * entropy)
     torch.stack(terms).mean().backward()
-    learner.step = lambda batch, loss, lr: learner.accumulate(batch, loss)
+    learner.step = lambda batch, loss, lr, probe_loss: learner.accumulate(batch, loss)
     second = grpo.update([episodes], lr=0.003)
     assert second["clip_fraction"] > 0
     assert second["kl"] > 0
@@ -190,25 +168,6 @@ def test_a_gradient_that_is_not_finite_leaves_the_weights_alone(caplog):
     learner.step(batch, lambda scores: scores.logp.sum() * math.inf, lr=0.1)
     assert all(p.isfinite().all() for p in learner.model.trainable.values())
     assert "skipped" in caplog.text
-
-
-def test_groups_share_a_start_and_cover_the_tasks_evenly():
-    collector = GroupCollector(load_config("grpo", {}), RandomPolicy(), num_tasks=7)
-    groups = asyncio.run(collector.collect(14, 4))
-    assert all(len({(e.seed, e.task) for e in group}) == 1 for group in groups)
-    assert any(len({e.turns[0].action for e in group}) > 1 for group in groups)
-    tasks = [group[0].task for group in groups]
-    assert sorted(tasks[:7]) == sorted(tasks[7:]) == list(range(7))
-    assert tasks[:7] != tasks[7:]
-
-
-def test_dynamic_sampling_refills_the_batch_and_reports_all_that_it_played():
-    config = load_config("grpo", {})
-    collected = asyncio.run(GroupCollector(config, RandomPolicy(), 7).collect_mixed(6, 2, 10))
-    assert [is_mixed(group) for group in collected.groups] == [True] * 6
-    assert len(collected.played) > 12
-    with pytest.raises(AgentGymError, match=r"0 of 6 groups .* 10 rounds"):
-        asyncio.run(GroupCollector(config, ExpertPolicy(), 7).collect_mixed(6, 2, 10))
 
 
 def test_the_entropy_bonus_fades_out():

@@ -8,17 +8,16 @@ import time
 
 import peft
 import pytest
-import torch
 import transformers
-from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import agentgym
 from agentgym import AgentGymError
-from agentgym_train.run import trainer
+from agentgym_train.run import checkpoint, trainer
 from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.state import read_state
 from models import plain_distributions
+from runs import assert_same_run, metrics
 from support import AGENTGYM, GAME, SCRIPT, Script, cli
 
 KINDS = {
@@ -37,27 +36,6 @@ KINDS = {
         "algorithm.epochs": 2,
     },
 }
-
-
-def metrics(run, kind="train"):
-    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    return [
-        {key: value for key, value in row.items() if not key.endswith("seconds")}
-        for row in rows
-        if row["kind"] == kind
-    ]
-
-
-def assert_same_run(first, second):
-    for file in [
-        *(first / "model").glob("*model.safetensors"),
-        first / "model/optimizer.safetensors",
-    ]:
-        ours, theirs = load_file(file), load_file(second / "model" / file.name)
-        assert ours
-        assert all(torch.equal(ours[name], theirs[name]) for name in ours)
-    assert metrics(first) == metrics(second)
-    assert metrics(first, "warmup") == metrics(second, "warmup")
 
 
 def arguments(overrides):
@@ -184,7 +162,8 @@ def test_a_full_disk_costs_no_checkpoint(quick, failing_write, tmp_path, monkeyp
             raise OSError(errno.ENOSPC, "No space left on device")
         save_file(tensors, path)
 
-    monkeypatch.setattr(trainer, "save_file", fill_up)
+    for module in (trainer, checkpoint):
+        monkeypatch.setattr(module, "save_file", fill_up)
     with pytest.raises(AgentGymError, match="No space left"):
         agentgym.train("grpo", overrides, out=tmp_path / "broken")
     agentgym.train("grpo", out=tmp_path / "broken", resume=True)

@@ -55,7 +55,9 @@ class Learner:
         self.model.version += self.optimizer.step(lr, report.grad_norm)
         return report
 
-    def accumulate(self, batch: Batch, loss: Loss, probe_loss: ProbeLoss | None = None) -> StepReport:
+    def accumulate(
+        self, batch: Batch, loss: Loss, probe_loss: ProbeLoss | None = None
+    ) -> StepReport:
         """Add the batch's gradient to the weights' `.grad`, one pack at a time."""
         logp, entropy = torch.zeros(2, len(batch.targets), device=self.model.device)
         total, packed_tokens = 0.0, 0

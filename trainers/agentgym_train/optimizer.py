@@ -29,7 +29,7 @@ class Optimizer:
         return float(torch.nn.utils.get_total_norm(gradients))
 
     def step(self, lr: float, grad_norm: float | None = None) -> bool:
-        """Returns whether the weights moved. With no gradient, momentum alone does not move them."""
+        """Returns whether the weights moved. Momentum alone does not move them."""
         grad_norm = self.grad_norm() if grad_norm is None else grad_norm
         if moves := 0 < grad_norm < float("inf"):
             limit, norm = self.settings.max_grad_norm, torch.tensor(grad_norm)

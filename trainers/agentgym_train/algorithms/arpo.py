@@ -1,4 +1,4 @@
-"""ARPO, Agentic Reinforced Policy Optimization: branch where a tool's result left the policy unsure."""
+"""ARPO, Agentic Reinforced Policy Optimization: branch where a result left the policy unsure."""
 
 import logging
 import math
@@ -41,7 +41,9 @@ class ARPO(GRPO[ARPOSettings]):
             return [path for path in paths if _coin(path) < self.fork_probability(_rise(path, -2))]
         # Measured on the reply to the result, and the largest rises get the slots.
         rises = {path: _rise(path, -1) / self.vocabulary for path in paths}
-        margin = settings.threshold - settings.alpha  # Added to alpha, a small rise would round off.
+        margin = (
+            settings.threshold - settings.alpha
+        )  # Added to alpha, a small rise would round off.
         unsure = [path for path in paths if settings.beta * rises[path] > margin]
         return sorted(unsure, key=rises.__getitem__, reverse=True)
 

@@ -51,7 +51,7 @@ class ReplayARPO(GRPO[ReplaySettings]):
         return await super().collect(collector)
 
     def update(self, groups: Sequence[Group], lr: float, number: int = 1) -> Metrics:
-        """`groups` are left as they were played, and so the reported success has no replay in it."""
+        """`groups` are left as they were played, so the reported success has no replay in it."""
         generator = random.Random(derive_seed("replay", self.seed, number))
         drawn = {
             index: generator.choice(stored)
@@ -72,7 +72,7 @@ class ReplayARPO(GRPO[ReplaySettings]):
         ]
 
     def rescored(self, episodes: Iterable[Episode]) -> list[Episode]:
-        """Copies with today's log-probs as their old ones. Stale ones would be clipped to silence."""
+        """Copies with today's log-probs as their old ones. Clipping would silence stale ones."""
         copies, batch = [episode.model_copy(deep=True) for episode in episodes], Batch()
         rows = [(episode, player) for episode in copies for player in episode.players]
         for episode, player in rows:

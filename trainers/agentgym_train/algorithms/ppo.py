@@ -99,7 +99,7 @@ class PPO(Clipped[PPOSettings]):
 
 
 def token_rewards(turn_rewards: Sequence[float], probes: Sequence[Probe]) -> list[float]:
-    """Each turn's reward goes on the last token before it was paid. On a world token it would vanish."""
+    """A reward goes on the last token before it was paid. On a world token it would vanish."""
     turns, rewards = [probe.turn for probe in probes], [0.0] * len(probes)
     for turn, reward in enumerate(turn_rewards):
         if before := bisect.bisect_right(turns, turn):

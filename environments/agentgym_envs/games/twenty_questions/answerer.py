@@ -19,9 +19,10 @@ from agentgym_envs.games.twenty_questions.things import Thing
 MAX_ANSWERS = 100_000
 MAX_POLICIES = 8
 # These override what a run was trained with.
-_SAMPLING = {"temperature": 0, "choices": True, "system": None, "stop": []}
+_SAMPLING: dict[str, object] = {"temperature": 0, "choices": True, "system": None, "stop": []}
 _LOCK = threading.Lock()
-K, V = TypeVar("K", bound=Hashable), TypeVar("V")
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
 
 
 class AnswererError(Exception):

@@ -1,0 +1,34 @@
+"""Reading and comparing the folders of runs."""
+
+import json
+
+import torch
+from safetensors.torch import load_file
+
+import agentgym
+
+
+def metrics(run, kind="train"):
+    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [
+        {key: value for key, value in row.items() if not key.endswith("seconds")}
+        for row in rows
+        if row["kind"] == kind
+    ]
+
+
+def assert_same_run(first, second):
+    files = sorted((first / "model").glob("*.safetensors"))
+    assert len(files) >= 3
+    for file in files:
+        ours, theirs = load_file(file), load_file(second / "model" / file.name)
+        assert ours.keys() == theirs.keys()
+        assert all(torch.equal(ours[name], theirs[name]) for name in ours), file.name
+    if (first / "model/buffer.jsonl.gz").exists():
+        assert buffered(first) == buffered(second)
+    assert metrics(first) == metrics(second)
+    assert metrics(first, "warmup") == metrics(second, "warmup")
+
+
+def buffered(run):
+    return list(agentgym.read_episodes(run / "model/buffer.jsonl.gz"))
