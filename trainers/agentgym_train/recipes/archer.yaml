@@ -1,0 +1,29 @@
+description: ArCHer teaches SmolLM2-135M a small game of Twenty Questions, on two cores.
+env:
+  id: games/twenty-questions-v0
+  options: {objects: 8, attributes: 4, questions: 4}
+updates: 30
+deterministic: true
+model:
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+  top_layers: 4 # The critics read the 26 layers below.
+sampling:
+  rendering: inline # Half the tokens of the chat template.
+algorithm:
+  name: archer
+  groups: 32
+  batch_size: 64
+  critic_steps: 50
+  actor_steps: 3
+  critic_warmup: 4
+  critic_lr: 3.0e-4
+  critic_width: 128
+  entropy_bonus: 0.03
+  entropy_decay: 30
+optimizer:
+  lr: 5.0e-4
+eval:
+  every: 10
+  episodes: 240
+limits:
+  concurrency: 240

@@ -1,0 +1,14 @@
+description: ARPO with replayed successes teaches SmolLM2-135M search from a weak start, on two cores.
+base: search
+env:
+  pool: 48 # Replay needs tasks that come again.
+updates: 40
+warmup:
+  episodes: 40
+algorithm:
+  name: arpo-replay
+  groups: 8
+  group_size: 4
+  select_tries: 8
+eval:
+  episodes: 100
