@@ -144,9 +144,13 @@ def _nearest_key(model: type[Settings], place: list[str]) -> str:
     moved = [key for key in known if key.rpartition(".")[2] == place[-1]]
     if moved:
         return f" Did you mean {' or '.join(map(repr, moved))}?"
-    for names in (siblings, {key.rpartition(".")[2]: key for key in reversed(known)}):
-        if name := nearest(place[-1], names):
-            return f" Did you mean '{names[name]}'?"
+    everywhere = {key.rpartition(".")[2]: key for key in reversed(known)}
+    # Two swapped letters are most of a short name, so likeness alone would miss `rl` for `lr`.
+    swapped = (name for name in siblings if sorted(name) == sorted(place[-1]))
+    if name := next(swapped, None) or nearest(place[-1], siblings):
+        return f" Did you mean '{siblings[name]}'?"
+    if name := nearest(place[-1], everywhere):
+        return f" Did you mean '{everywhere[name]}'?"
     return f" The settings here: {', '.join(siblings.values())}."
 
 

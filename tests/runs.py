@@ -1,11 +1,20 @@
-"""Reading and comparing the folders of runs."""
+"""The parts of a run, and reading and comparing the folders of runs."""
 
+import asyncio
 import json
 
 import torch
 from safetensors.torch import load_file
 
 import agentgym
+from agentgym_train.collect.groups import GroupCollector
+from agentgym_train.collect.tasks import TaskStream, open_sources
+from agentgym_train.recipe import load_config
+
+
+def collector(policy, overrides):
+    config = load_config("grpo", {"limits.retry_seconds": 0, **overrides})
+    return GroupCollector(config, policy, TaskStream(asyncio.run(open_sources(config)), seed=0))
 
 
 def metrics(run, kind="train"):

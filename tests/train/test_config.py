@@ -5,6 +5,7 @@ import pytest
 from agentgym import AgentGymError
 from agentgym.settings import dump_yaml
 from agentgym.training import recipes
+from agentgym_train.algorithms.settings import ALGORITHMS
 from agentgym_train.config import Config
 from agentgym_train.recipe import load_config
 from agentgym_train.run.collapse import collapse_signs
@@ -33,6 +34,14 @@ def test_each_recipe_loads_and_survives_being_written(name, tmp_path):
         ("algorithm.baseline", "rloo", "leave-one-out"),
         ("sampling.temperature", 0, "eval.temperature=0"),
         ("algorithm.minibatches", 99, "cannot fill"),
+        ("algorithm", "archr", "Did you mean 'archer'"),
+        ("algorithm.tau", 0.1, "setting of archer, and not of grpo"),
+        ("algorithm", {"name": "ppo", "lamb": 1}, "Did you mean 'algorithm.lam'"),
+        ("algorithm", "archer", "model.top_layers"),
+        ("algorithm", {"name": "arpo", "initial": 9}, "whole budget"),
+        ("algorithm", {"name": "arpo-replay", "difficulty": {}}, "one or the other"),
+        ("algorithm.difficulty", {"low": 0.51, "high": 0.6}, "would keep none"),
+        ("mix.other", {"id": "x", "weight": 0}, "mix.other.weight"),
     ],
 )
 def test_a_bad_setting_is_refused_with_a_way_out(key, value, message):
@@ -58,6 +67,13 @@ def test_the_manual_names_every_setting():
     for section, value in Config(env={"id": "x"}).model_dump().items():
         keys = [f"{section}.{key}" for key in value] if isinstance(value, dict) else [section]
         assert set(keys) <= documented
+
+
+@pytest.mark.parametrize("name", sorted(ALGORITHMS.keys() - {"grpo"}))
+def test_a_methods_page_names_its_own_settings(name):
+    documented = re.findall(r"`algorithm\.(\w+)`", (ROOT / f"docs/methods/{name}.md").read_text())
+    own = ALGORITHMS[name].model_fields.keys() - ALGORITHMS["grpo"].model_fields.keys()
+    assert own <= set(documented)
 
 
 HEALTHY = {

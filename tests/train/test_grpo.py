@@ -6,9 +6,9 @@ import torch
 from agentgym.results import summarize
 from agentgym_train import losses
 from agentgym_train.algorithms.grpo import GRPO
-from agentgym_train.algorithms.settings import GRPOSettings
+from agentgym_train.algorithms.settings import GRPOSettings, PPOSettings
 from agentgym_train.batch import Batch
-from agentgym_train.credit import group_advantages, overlong_penalty
+from agentgym_train.credit import group_advantages, overlong_penalty, shaped_rewards
 from models import (
     gradient,
     make_learner,
@@ -74,6 +74,19 @@ def test_vector_length_penalty(vectors):
     rule = given["max_length"], given["buffer"], given["factor"]
     penalties = [overlong_penalty(length, *rule) for length in given["lengths"]]
     assert penalties == close(case, case["expected"]["penalty"])
+
+
+def test_vector_tool_cost(vectors):
+    case = vectors["otc"]
+    given, group = case["inputs"], []
+    for calls, correct in zip(given["calls"], given["correct"], strict=True):
+        group.append(simple(correct))
+        group[-1].turns[0].tool_calls = calls
+    cost = {"limit": given["c"], "alpha": given["alpha"]}
+    in_group = GRPO(GRPOSettings(tool_cost=cost), None).returns(group, 0)
+    alone = [sum(shaped_rewards(episode, 0, PPOSettings(tool_cost=cost))) for episode in group]
+    assert in_group == close(case, case["expected"]["grpo"])
+    assert alone == close(case, case["expected"]["ppo"])
 
 
 def test_an_error_is_left_out_of_the_baseline_and_the_score():

@@ -2,6 +2,7 @@ import asyncio
 import errno
 import json
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -13,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import agentgym
 from agentgym import AgentGymError
+from agentgym.training import recipes
 from agentgym_train.run import checkpoint, trainer
 from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.state import read_state
@@ -20,6 +22,13 @@ from models import plain_distributions
 from runs import assert_same_run, metrics
 from support import AGENTGYM, GAME, SCRIPT, Script, cli
 
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+ARCHER = {
+    "algorithm": "archer",
+    "algorithm.critic_warmup": 1,
+    "algorithm.critic_steps": 2,
+    "algorithm.batch_size": 8,
+}
 KINDS = {
     "top lora": {},
     "full weights": {"model.lora_rank": 0, "model.top_layers": None},
@@ -35,6 +44,12 @@ KINDS = {
         "algorithm.dynamic_sampling": True,
         "algorithm.epochs": 2,
     },
+    "ppo": {"algorithm": "ppo", "algorithm.minibatches": 3},
+    "archer": {**ARCHER, "algorithm.token_baseline": True, "algorithm.buffer": 50},
+    "archer with an encoder": {**ARCHER, "algorithm.encoder": ENCODER, "algorithm.batch_size": 2},
+    "arpo": {"algorithm": "arpo", "algorithm.branch_after": "any", "algorithm.credit": "hard"},
+    "arpo-replay": {"algorithm": "arpo-replay", "algorithm.select_tries": 2},
+    "a mix and a filter": {"mix.script": SCRIPT, "algorithm.difficulty": {}},
 }
 
 
@@ -260,3 +275,18 @@ def test_the_quickstart_learns_on_the_real_model(tmp_path):
     assert summary["after"]["success_rate"] >= 0.9
     assert max(row["logprob_gap"] for row in metrics(tmp_path)) < 1e-3
     assert not any(row["warnings"] for row in metrics(tmp_path))
+
+
+@pytest.mark.parametrize("recipe", [name for name in recipes() if name.endswith("-paper")])
+def test_a_papers_recipe_runs_at_a_small_size(quick, recipe, tmp_path):
+    overrides = {**quick, "updates": 1, "eval.episodes": 2, "warmup.episodes": 2}
+    overrides |= {
+        "archer-paper": {**ARCHER, "algorithm.encoder": ENCODER, "env.options.questions": 2},
+        "arpo-paper": {"algorithm.minibatches": 2, "algorithm.initial": 2},
+        # An untrained model solves nothing, so selection would refuse it.
+        "arpo-replay-paper": {"algorithm.select_tries": 0, "env.options.max_turns": 2},
+    }.get(recipe, {})
+    if recipe == "arpo-paper" and not shutil.which("bwrap"):
+        pytest.skip("bubblewrap is not installed")
+    agentgym.train(recipe, overrides, out=tmp_path)
+    assert [(row["episodes"], row["errors"]) for row in metrics(tmp_path)] == [(12, 0)]

@@ -4,9 +4,11 @@ import json
 import shutil
 
 import pytest
+from safetensors.torch import load_file
 
 import agentgym
 from agentgym import AgentGymError
+from runs import buffered
 from support import FIXTURES, GAME
 
 
@@ -28,15 +30,30 @@ def test_its_model_plays_as_it_did(run, tmp_path):
     assert again == pytest.approx(stored, abs=1e-4)
 
 
-def test_it_resumes_with_its_history_whole(run):
+@pytest.mark.parametrize("name", ["run", "ppo", "archer", "arpo-replay"])
+def test_it_resumes_with_its_history_whole(run, name):
+    run = run.with_name(name)
     stored = json.loads((run / "summary.json").read_text())
     metrics = (run / "metrics.jsonl").read_text()
     episodes = list(agentgym.read_episodes(run))
     summary = agentgym.train(out=run, resume=True, updates=3)
     assert summary["updates"] == 3
-    assert all(summary[stage].items() >= stored[stage].items() for stage in ("untrained", "before"))
+    for stage in stored.keys() & {"untrained", "before"}:
+        assert summary[stage].items() >= stored[stage].items()
     assert (run / "metrics.jsonl").read_text().startswith(metrics)
     assert list(agentgym.read_episodes(run))[: len(episodes)] == episodes
+
+
+@pytest.mark.parametrize("name", ["ppo", "archer", "arpo-replay"])
+def test_its_critics_and_buffers_open_whole(run, name):
+    run = run.with_name(name)
+    tensors, episodes = load_file(run / "model/algorithm.safetensors"), buffered(run)
+    agentgym.train(out=run, resume=True)  # With nothing left to do, it saves what it has read.
+    again = load_file(run / "model/algorithm.safetensors")
+    assert tensors
+    assert all(tensor.equal(again[key]) for key, tensor in tensors.items())
+    assert buffered(run) == episodes
+    assert bool(episodes) == (name != "ppo")
 
 
 def test_a_run_from_a_later_release_is_refused(run):

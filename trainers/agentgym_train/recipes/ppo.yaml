@@ -2,7 +2,7 @@ description: PPO teaches SmolLM2-135M a small game of Twenty Questions, on two c
 env:
   id: games/twenty-questions-v0
   options: {objects: 8, attributes: 4, questions: 4}
-updates: 60
+updates: 140
 deterministic: true
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -14,8 +14,8 @@ algorithm:
   groups: 64
   minibatches: 2
   lam: 0.95
-  entropy_bonus: 0.05
-  entropy_decay: 50
+  entropy_bonus: 0.15
+  entropy_decay: 130
   log_kl: false
 optimizer:
   lr: 5.0e-4

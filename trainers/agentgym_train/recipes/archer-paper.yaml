@@ -1,0 +1,36 @@
+# The Twenty Questions settings of YifeiZhou02/ArCHer. docs/methods/archer.md has the differences.
+description: ArCHer with GPT-2 and a RoBERTa critic, at the paper's settings. Needs a GPU.
+env: games/twenty-questions-v0
+updates: 2000
+model:
+  name: openai-community/gpt2
+  lora_rank: 0
+sampling:
+  choices: false
+  max_new_tokens: 32
+warmup: # The paper starts from a model that has imitated recorded games.
+  source: expert
+  episodes: 256
+  lr: 5.0e-5
+algorithm:
+  name: archer
+  groups: 128
+  encoder: FacebookAI/roberta-base
+  gamma: 0.95
+  tau: 0.1
+  buffer: 100000
+  batch_size: 256
+  critic_steps: 50
+  actor_steps: 3
+  critic_warmup: 20
+  critic_lr: 2.0e-5
+  critic_width: 768
+optimizer:
+  lr: 1.0e-6
+eval:
+  every: 25
+  episodes: 256
+limits:
+  concurrency: 128
+log:
+  checkpoint_every: 25

@@ -1,0 +1,32 @@
+# The settings of dvlab-research/ARPO, on a text task. docs/methods/arpo-replay.md has the differences.
+description: ARPO with replay and task selection, at the paper's settings. Needs a GPU.
+env:
+  id: search/qa-v0
+  options: {hops: 6, max_turns: 15}
+  pool: 384
+updates: 60
+model:
+  name: Qwen/Qwen2.5-7B-Instruct
+  lora_rank: 0
+sampling:
+  temperature: 1.0
+algorithm:
+  name: arpo-replay
+  groups: 32
+  group_size: 8
+  store: 8
+  select_tries: 16
+  format_penalty: 0.5
+  clip_low: 0.2
+  clip_high: 0.3
+  kl: 0.0
+  log_kl: false
+optimizer:
+  lr: 1.0e-6
+eval:
+  episodes: 512
+  sets:
+    test:
+      options: {split: test}
+limits:
+  concurrency: 256
