@@ -1,0 +1,1 @@
+"""The comparisons of `benchmarks/learning.py`, and what runs them."""
