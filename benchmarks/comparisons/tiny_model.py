@@ -66,7 +66,8 @@ def _play(start: Start, count: int) -> list[Transcript]:
     for episode in asyncio.run(run_episodes(rollouts, start.player)):
         if not episode.scored:
             raise RuntimeError(f"The scripted player failed: {episode.reason}")
-        task, *rest = episode.messages[:-1]  # No policy ever reads the closing message.
+        # No policy reads the closing message, but a model of the world has to predict it.
+        task, *rest = episode.messages[:-1] if start.replies_only else episode.messages
         transcripts.append(
             [(f"{task.content}\n\n", False)]
             + [
