@@ -2,7 +2,7 @@ description: ArCHer teaches SmolLM2-135M a small game of Twenty Questions, on tw
 env:
   id: games/twenty-questions-v0
   options: {objects: 8, attributes: 4, questions: 4}
-updates: 30
+updates: 45
 deterministic: true
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -18,12 +18,12 @@ algorithm:
   critic_warmup: 4
   critic_lr: 3.0e-4
   critic_width: 128
-  entropy_bonus: 0.03
-  entropy_decay: 30
+  entropy_bonus: 0.25 # The model starts by repeating one guess.
+  entropy_decay: 45
 optimizer:
-  lr: 5.0e-4
+  lr: 3.0e-4
 eval:
-  every: 10
+  every: 15
   episodes: 240
 limits:
   concurrency: 240
