@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 FORMAT_VERSION = 1
+TurnKind = Literal["action", "summary", "compress", "recall"]
 
 
 class Record(BaseModel):
@@ -18,6 +19,8 @@ class Message(Record):
     images: tuple[bytes, ...] = ()
     player: int = 0
     """Whose conversation this message is part of."""
+    from_context: bool = False
+    """The context strategy wrote it, or cut it from another message."""
 
 
 class Tokens(Record):
@@ -50,8 +53,16 @@ class Turn(Record):
     """Index of the reply in the episode's messages."""
     action: str
     """What the environment was given: the reply, cut after its stop string."""
+    kind: TurnKind = "action"
+    """Only an action goes to the environment. The context takes the others."""
+    prompt: tuple[int, ...] | None = None
+    """The indices of the messages that were shown. None means all of this player's so far."""
     choices: tuple[str, ...] = ()
-    """The legal actions that the observation listed."""
+    stop: tuple[str, ...] = ()
+    max_tokens: int | None = None
+    """The room that the context left for the reply."""
+    prompt_tokens: int = 0
+    reply_tokens: int = 0
     player: int = 0
     segment: int = 0
     """Counts the contexts that this player has had before the current one."""
@@ -81,8 +92,8 @@ class Episode(Record):
     attempts: int = 1
     info: dict[str, Any] = {}
     """From the last step."""
-    stop: tuple[str, ...] = ()
-    """The environment's stop strings."""
+    context: dict[str, Any] = {}
+    """The context strategy's settings that are not at their defaults."""
     parent: int | None = None
     """For a branch: the place in its group of the episode that it was forked from."""
     inherited_turns: int = 0
@@ -95,6 +106,8 @@ class Episode(Record):
         replies = {i for i, message in enumerate(self.messages) if message.role == "assistant"}
         if any(turn.message not in replies for turn in self.turns):
             raise ValueError("each turn's message must be the index of an assistant message")
+        if any(not 0 <= index < turn.message for turn in self.turns for index in turn.prompt or ()):
+            raise ValueError("each turn's prompt must hold the indices of earlier messages")
         return self
 
     @property
@@ -116,6 +129,12 @@ class Episode(Record):
         """The sum of a player's rewards. By default, the lowest-numbered player who acted."""
         player = self.players[0] if player is None else player
         return sum(turn.reward(player) for turn in self.turns)
+
+    def shown(self, turn: Turn) -> list[Message]:
+        """The messages that a turn replied to."""
+        if turn.prompt is None:
+            return [each for each in self.messages[: turn.message] if each.player == turn.player]
+        return [self.messages[index] for index in turn.prompt]
 
     def token_paths(self) -> Iterator[tuple[Turn, Tokens, list[int]]]:
         """Each turn that has tokens, with all its ids: the prompt, then what it sampled."""

@@ -5,11 +5,12 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from agentgym.contexts.settings import FULL, ContextSettings, overlay
 from agentgym.episode import Episode
 from agentgym.episode_files import write_episodes
 from agentgym.errors import AgentGymError
 from agentgym.policy import Policy
-from agentgym.policy_loading import load_policy
+from agentgym.policy_loading import load_policy, trained_context
 from agentgym.registry import env_factory
 from agentgym.results import Result, summarize
 from agentgym.rollout import Limits, Rollout
@@ -28,20 +29,24 @@ def evaluate(
     seed: int = 0,
     options: Mapping[str, Any] | None = None,
     sampling: Mapping[str, Any] | None = None,
+    context: str | Mapping[str, Any] | None = None,
     limits: Mapping[str, Any] | None = None,
     save: str | os.PathLike[str] | None = None,
     on_episode: Callable[[Episode], None] | None = None,
 ) -> Result:
-    """Score `model`: a model's name or folder, a run's folder, `random`, `expert` or a policy.
+    """Score a model's name or folder, a run, `models.yaml:NAME`, `random`, `expert` or a policy.
 
-    `sampling` and `limits` take the keys of a recipe's sections of those names. `save` is a file
-    for the episodes.
+    `sampling`, `context` and `limits` take the keys of a recipe's sections of those names. `save`
+    is a file for the episodes.
     """
     if not isinstance(episodes, numbers.Integral) or episodes < 1:
         raise AgentGymError(f"episodes must be a whole number above 0, not {episodes!r}.")
     checked_limits = validate(Limits, limits or {})
-    rollouts = run_sync(evaluation_rollouts(env_id, options or {}, episodes, seed))
+    changes = {"name": context} if isinstance(context, str) else context or {}
+    strategy = validate(ContextSettings, overlay(trained_context(model), changes))
+    rollouts = run_sync(evaluation_rollouts(env_id, options or {}, episodes, seed, strategy))
     policy = load_policy(model, sampling or {})
+    strategy.check_fits(getattr(policy, "max_context", None))
     played = run_sync(run_episodes(rollouts, policy, checked_limits, on_episode=on_episode))
     if save is not None:
         write_episodes(save, played)
@@ -49,7 +54,11 @@ def evaluate(
 
 
 async def evaluation_rollouts(
-    env_id: str, options: Mapping[str, Any], episodes: int, seed: int
+    env_id: str,
+    options: Mapping[str, Any],
+    episodes: int,
+    seed: int,
+    context: ContextSettings = FULL,
 ) -> list[Rollout]:
     """Numbered tasks are taken in turn, so that each gets an equal share."""
     tasks = await count_tasks(env_id, options)
@@ -60,6 +69,7 @@ async def evaluation_rollouts(
             policy_seed=derive_seed("evaluation policy", seed, index),
             task=index % tasks if tasks else None,
             options=options,
+            context=context,
         )
         for index in range(episodes)
     ]

@@ -1,21 +1,23 @@
-"""One attempt at an episode, a turn at a time, with its record."""
+"""One attempt at an episode, a turn at a time, between an environment and a policy."""
 
 import asyncio
 import contextlib
 import copy
-import functools
+import dataclasses
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Mapping
-from typing import Any, TypeVar
-
-from pydantic_core import to_jsonable_python
+from collections.abc import AsyncIterator, Awaitable
+from typing import TypeVar
 
 from agentgym.actions import cut_at_stop
-from agentgym.env import Observation, Step
+from agentgym.contexts.base import Context, Prompt, TaskTooLongError
+from agentgym.contexts.choice import CONTEXTS
+from agentgym.contexts.counting import Meter
+from agentgym.env import Observation
 from agentgym.episode import Episode, Message, Turn
 from agentgym.errors import AgentGymError, ForkError
 from agentgym.policy import ContextFullError, Policy, Reply, Request
+from agentgym.recorder import Recorder, step_rewards, warn_once
 from agentgym.registry import env_factory
 from agentgym.rollout import Limits, Rollout
 from agentgym.seeding import derive_seed
@@ -33,85 +35,120 @@ class Playthrough:
     led up to it.
     """
 
-    observation: Observation
-
     def __init__(self, rollout: Rollout, limits: Limits, attempt: int = 1) -> None:
         self.policy_seed, self.limits = rollout.policy_seed, limits
-        self.episode = Episode(
-            env=rollout.env,
-            options=_as_json(rollout.options),
-            seed=rollout.seed,
-            task=rollout.task,
-            status="error",
-            attempts=attempt,
-        )
         self.running = True
         self.replies: list[Reply] = []
         """One for each turn, and after `ask`, the one that is about to be played."""
+        self.prompt: Prompt | None = None
+        """What was asked, from `ask` until `act`."""
+        self._record, self._strategy = Recorder.of(rollout, attempt), rollout.context
         self._factory = env_factory(rollout.env, rollout.options)
         self._session: Session | None = None
-        self._states: dict[int, object] = {}
+        self._contexts: dict[int, Context] = {}
+        self._meters: dict[int, Meter] = {}
+        self._turns_left = limits.max_turns
         self._started = time.monotonic()
+
+    @property
+    def episode(self) -> Episode:
+        return self._record.episode
 
     @property
     def can_be_retried(self) -> bool:
         return not self.episode.scored and not (self._session and self._session.may_have_written)
+
+    @property
+    def follows_tool(self) -> bool:
+        """Whether the reply that is about to be played is the first move after a tool's result."""
+        if not self.prompt or self.prompt.summary:
+            return False
+        moves = (turn for turn in reversed(self.episode.turns) if turn.kind in ("action", "recall"))
+        last = next(moves, None)
+        return bool(last and (last.kind == "recall" or self._observation.role == "tool"))
 
     async def start(self) -> None:
         async with self._guarded():
             self._session = session = Session(self._factory)
             episode = self.episode
             self._observe(await self._timed("reset", session.reset(episode.seed, episode.task)))
-            episode.stop = tuple(session.env.stop)
 
     async def ask(self, policy: Policy) -> None:
         """Get the next reply. The environment does not see it until `act`."""
         assert self._session
-        session, episode, player = self._session, self.episode, self.observation.player
-        request = Request(
-            messages=[message for message in episode.messages if message.player == player],
-            seed=derive_seed(self.policy_seed, len(episode.turns)),
-            choices=self.observation.choices,
-            stop=session.env.stop,
-            state=self._states.get(player),
-            ask_expert=lambda: self._timed("the expert", session.expert()),
-        )
+        session, player = self._session, self._observation.player
+        context, meter = self._contexts[player], self._meters[player]
+        count = meter.counter(policy)
         async with self._guarded():
             try:
+                prompt = self.prompt or context.prompt(self._observation.choices, count)
+                request = Request(
+                    messages=prompt.messages,
+                    seed=derive_seed(self.policy_seed, len(self.episode.turns)),
+                    choices=prompt.choices,
+                    stop=prompt.stop,
+                    state=meter.state,
+                    ask_expert=lambda: context.teach(
+                        prompt, lambda: self._timed("the expert", session.expert()), count
+                    ),
+                    max_tokens=prompt.max_tokens,
+                    summary=prompt.summary,
+                )
                 reply = await policy.act(request)
             except ContextFullError as error:
+                if isinstance(error, TaskTooLongError):
+                    warn_once(f"Episodes of {self.episode.env} are cut short, as {error}.")
                 return self._truncate(str(error))
             if not isinstance(reply, Reply):
                 raise AgentGymError(f"A policy returns an agentgym.Reply, not {reply!r:.80}.")
+            self._next_meter = meter.after(prompt.messages, reply)
+            if prompt.max_tokens and not reply.prompt_tokens:
+                reply = dataclasses.replace(reply, prompt_tokens=count(prompt.messages))
+            self.prompt = prompt
             self.replies.append(reply)
 
     async def act(self) -> None:
         if not self.running:
             return
-        assert self._session
-        episode, reply, player = self.episode, self.replies[-1], self.observation.player
+        assert self._session and self.prompt
+        prompt, reply, player = self.prompt, self.replies[-1], self._observation.player
+        context, self.prompt = self._contexts[player], None
         async with self._guarded():
-            self._states[player] = reply.state
-            action = cut_at_stop(reply.text, (*self._session.env.stop, *reply.stop))
-            step = await self._timed("step", self._session.step(action))
-            episode.turns.append(
-                Turn(
-                    message=len(episode.messages),
-                    action=action,
-                    choices=tuple(self.observation.choices or ()),
-                    player=player,
-                    policy_version=reply.policy_version,
-                    rewards=_rewards(step, player),
-                    invalid=bool(step.info.get("invalid", False)),
-                    tool_calls=int(step.info.get("tool_calls", 0)),
-                    tokens=reply.tokens,
-                )
+            self._meters[player] = self._next_meter
+            said = Message(role="assistant", content=reply.text, player=player)
+            text, segment = cut_at_stop(reply.text, (*prompt.stop, *reply.stop)), context.segment
+            taken = context.take(prompt, said, text)
+            step = None if taken else await self._timed("step", self._session.step(text))
+            shown = None if self._strategy.name == "full" else self._record.place(*prompt.messages)
+            turn = Turn(
+                message=self._record.place(said)[0],
+                action=text,
+                prompt=shown,
+                choices=tuple(prompt.choices or ()),
+                stop=tuple(prompt.stop),
+                max_tokens=prompt.max_tokens,
+                prompt_tokens=reply.prompt_tokens,
+                reply_tokens=reply.reply_tokens,
+                player=player,
+                segment=segment,
+                policy_version=reply.policy_version,
+                tokens=reply.tokens,
             )
-            episode.messages.append(Message(role="assistant", content=reply.text, player=player))
-            self._observe(step.observation)
-            if step.done:
-                self._finish(step)
-            elif len(episode.turns) >= self.limits.max_turns:
+            if taken:
+                turn.kind, turn.invalid = taken.kind, taken.invalid
+            elif step:
+                turn.rewards = step_rewards(step, player)
+                turn.invalid = bool(step.info.get("invalid", False))
+                turn.tool_calls = int(step.info.get("tool_calls", 0))
+                context.add(said)
+                self._observe(step.observation)
+            self.episode.turns.append(turn)
+            context.played(turn, step)
+            self._turns_left -= not prompt.summary
+            if step and step.done:
+                self._record.finish(step)
+                self._end()
+            elif not self._turns_left:
                 self._truncate(f"the limit of {self.limits.max_turns} turns")
 
     def why_no_fork(self) -> str | None:
@@ -125,17 +162,11 @@ class Playthrough:
             session = await self._timed("fork", self._session.fork())
         except TimeoutError as error:
             raise ForkError(f"The {error}.") from error
-        twin, episode = copy.copy(self), self.episode
-        twin.policy_seed, twin._session, twin._states = policy_seed, session, dict(self._states)
-        twin.replies = self.replies[: len(episode.turns)]
-        twin.episode = episode.model_copy(
-            update={
-                "messages": list(episode.messages),
-                "turns": list(episode.turns),
-                "inherited_turns": len(episode.turns),
-                "replayed_tool_calls": session.replayed_tool_calls,
-            }
-        )
+        twin = copy.copy(self)
+        twin.policy_seed, twin._session = policy_seed, session
+        twin._record = self._record.fork(session.replayed_tool_calls)
+        twin._contexts = {player: copy.copy(each) for player, each in self._contexts.items()}
+        twin._meters, twin.replies = dict(self._meters), self.replies[: len(self.episode.turns)]
         return twin
 
     async def close(self) -> None:
@@ -146,23 +177,27 @@ class Playthrough:
 
     def _observe(self, observation: Observation) -> None:
         assert self._session
-        self.observation, player = observation, observation.player
-        messages, system_prompt = self.episode.messages, self._session.env.system_prompt
-        if system_prompt and not any(message.player == player for message in messages):
-            messages.append(Message(role="system", content=system_prompt, player=player))
+        self._observation, player, env = observation, observation.player, self._session.env
         role, images = observation.role, tuple(observation.images)
-        messages.append(Message(role=role, content=observation.text, images=images, player=player))
-
-    def _finish(self, step: Step) -> None:
-        episode, self.running = self.episode, False
-        episode.status = "terminated" if step.terminated else "truncated"
-        if "success" not in step.info:
-            _warn_once_of_no_success(episode.env)
-        episode.success = bool(step.info.get("success", episode.total_reward() > 0))
-        episode.info = _as_json(step.info)
+        messages = [Message(role=role, content=observation.text, images=images, player=player)]
+        if context := self._contexts.get(player):
+            context.add(*messages)
+        else:
+            if env.system_prompt:
+                messages.insert(0, Message(role="system", content=env.system_prompt, player=player))
+            kind = CONTEXTS[self._strategy.name]
+            self._contexts[player] = kind(self._strategy, tuple(messages), env.stop)
+            self._meters[player] = Meter()
+        self._record.place(*messages)
 
     def _truncate(self, reason: str) -> None:
-        self.episode.status, self.episode.reason, self.running = "truncated", reason, False
+        self.episode.status, self.episode.reason = "truncated", reason
+        self._end()
+
+    def _end(self) -> None:
+        self.running = False
+        for player, context in self._contexts.items():
+            self._record.pay(player, context.penalties())
 
     @contextlib.asynccontextmanager
     async def _guarded(self) -> AsyncIterator[None]:
@@ -184,20 +219,6 @@ class Playthrough:
             return await work
 
 
-@functools.cache
-def _warn_once_of_no_success(env_id: str) -> None:
-    logger.warning("%s puts no 'success' in its last info, so a return above 0 counts.", env_id)
-
-
-def _rewards(step: Step, player: int) -> dict[int, dict[str, float]]:
-    parts = dict(step.reward_parts)
-    rest = step.reward - sum(parts.values())
-    if not parts or abs(rest) > 1e-9:
-        parts["task"] = parts.get("task", 0.0) + rest
-    others = {other: {"task": reward} for other, reward in step.other_rewards.items()}
-    return {**others, player: parts}
-
-
 @contextlib.asynccontextmanager
 async def _within(seconds: float | None, what: str, spent: float = 0) -> AsyncIterator[None]:
     try:
@@ -207,10 +228,3 @@ async def _within(seconds: float | None, what: str, spent: float = 0) -> AsyncIt
         if deadline.expired():
             raise TimeoutError(f"{what} took more than {seconds:g} s") from None
         raise
-
-
-def _as_json(data: Mapping[str, Any]) -> Any:
-    def convert(value: Any) -> Any:
-        return value.tolist() if hasattr(value, "tolist") else repr(value)
-
-    return to_jsonable_python(dict(data), bytes_mode="base64", fallback=convert)

@@ -20,6 +20,9 @@ class Reply:
     """The policy's own, handed back with the same player's next request. Never changed in place."""
     entropy: float | None = None
     """How unsure the policy was of this reply, where a trainer has asked for that."""
+    prompt_tokens: int = 0
+    """As an API reports them. A bounded context is measured by these."""
+    reply_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,15 @@ class Request:
     stop: Sequence[str] = ()
     state: object = None
     ask_expert: Callable[[], Awaitable[str]] | None = None
+    max_tokens: int | None = None
+    """The room that a bounded context leaves for the reply."""
+    summary: bool = False
+    """A summary is wanted. It may fill `max_tokens`, whatever the policy's limit on an action."""
 
 
 class Policy(Protocol):
+    """One with a tokenizer may also have `count_tokens(messages, state)`, for exact contexts."""
+
     async def act(self, request: Request) -> Reply: ...
 
 

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic import Field
 
@@ -30,6 +31,7 @@ class Result(Record):
     scores: dict[str, float] = Field(default_factory=dict)
     """The mean of each number under `scores` in the last `info`, such as F1. Missing is 0."""
     mean_turns: float | None
+    """Those that the environment saw."""
     invalid_rate: float | None
     """The share of turns that the environment called invalid."""
     tool_calls: int
@@ -37,12 +39,21 @@ class Result(Record):
     truncated: int
     restricted: bool
     """Whether a model's sampling was held to `obs.choices`. Never rank such a score with others."""
+    context: dict[str, Any] = Field(default_factory=dict)
+    """The context strategy's settings. Empty for the full history."""
+    mean_segments: float | None = None
+    """How many contexts an episode took."""
+    peak_tokens: int = 0
+    """The longest prompt with its reply. 0 if nothing counted them."""
 
     def __str__(self) -> str:
         errors = f", {self.errors} errors (first: {self.first_error})" if self.errors else ""
         if self.success_rate is None:
             return f"no episode was scored{errors}"
         scores = "".join(f"{name} {mean:.3f}, " for name, mean in self.scores.items())
+        if self.context:
+            scores += f"{self.mean_segments:.1f} contexts of up to {self.peak_tokens} tokens, "
+            scores += f"{self.truncated} truncated, "
         return (
             f"success {self.success_rate:.3f} (95%: {self.ci95[0]:.3f} to {self.ci95[1]:.3f}), "
             f"return {self.mean_return:.3f}, {scores}{self.episodes} episodes{errors}"
@@ -72,11 +83,14 @@ def summarize(episodes: Sequence[Episode]) -> Result:
         return_ci95=_normal_interval(returns),
         reward_parts={name: total / len(scored) for name, total in sorted(parts.items())},
         scores={name: total / len(scored) for name, total in sorted(scores.items())},
-        mean_turns=_mean([len(episode.turns) for episode in scored]),
+        mean_turns=_mean([sum(t.kind == "action" for t in episode.turns) for episode in scored]),
         invalid_rate=_mean([turn.invalid for turn in turns]),
         tool_calls=sum(episode.executed_tool_calls for episode in scored),
         truncated=sum(episode.status == "truncated" for episode in scored),
         restricted=any(turn.tokens and turn.tokens.allowed is not None for turn in turns),
+        context=episodes[0].context if episodes else {},
+        mean_segments=_mean([len({(t.player, t.segment) for t in e.turns}) for e in scored]),
+        peak_tokens=max((turn.prompt_tokens + turn.reply_tokens for turn in turns), default=0),
     )
 
 

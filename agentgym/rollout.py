@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
+from agentgym.contexts.settings import FULL, ContextSettings
 from agentgym.settings import Settings
 
 
@@ -13,7 +14,7 @@ class Limits(Settings):
     concurrency: int = Field(64, ge=1)
     """Episodes in flight."""
     max_turns: int = Field(200, ge=1)
-    """An episode that is still running then is truncated, and scored."""
+    """Then the episode is truncated, and scored. Summaries that it was asked for are free."""
     step_seconds: float = Field(120, gt=0)
     """For each call to the environment. Past it, the attempt is an error."""
     episode_seconds: float | None = Field(None, gt=0)
@@ -34,3 +35,4 @@ class Rollout:
     policy_seed: int
     task: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    context: ContextSettings = field(default_factory=lambda: FULL)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from agentgym import Env, Observation, Reply, Step
+from agentgym.contexts.settings import ContextSettings
 from agentgym.rollout import Limits, Rollout
 from agentgym.runner import run_episodes
 
@@ -27,8 +28,9 @@ def cli(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
 
 
-def play(env, policy, count=1, options=None, deterministic=False, **limits):
-    rollouts = [Rollout(env, seed, seed, options=options or {}) for seed in range(count)]
+def play(env, policy, count=1, options=None, deterministic=False, context=None, **limits):
+    context = ContextSettings(**context or {})
+    rollouts = [Rollout(env, seed, seed, None, options or {}, context) for seed in range(count)]
     limits = Limits(retry_seconds=0, **limits)
     return asyncio.run(run_episodes(rollouts, policy, limits, deterministic=deterministic))
 
@@ -43,10 +45,32 @@ class Says:
         return Reply(self.text)
 
 
+class Counting:
+    """Follows a script or a function of the request, and counts a word as a token."""
+
+    def __init__(self, script):
+        self.say = script if callable(script) else lambda _, lines=iter(script): next(lines)  # noqa: B008
+        self.requests = []
+
+    def count_tokens(self, messages, state=None):
+        return sum(len(message.content.split()) for message in messages)
+
+    async def act(self, request):
+        self.requests.append(request)
+        text = self.say(request)
+        return Reply(text, reply_tokens=len(text.split()))
+
+    def saw(self, turn=-1):
+        return [message.content for message in self.requests[turn].messages]
+
+
 class Script(Env):
     """Says its lines in turn, and pays 1 for a reply of even length."""
 
-    def __init__(self, lines=("Start.", "Go on.", "Again."), choices=None, stop=(), role="user"):
+    def __init__(
+        self, lines=("Start.", "Go on.", "Again."), choices=None, stop=(), role="user", forks=False
+    ):
+        self.fork_kind = "native" if forks else "none"
         self.lines, self.choices, self.stop, self.role = lines, choices, stop, role
 
     async def reset(self, seed, task=None):

@@ -13,13 +13,23 @@ from agentgym.settings import parse_assignments
 
 def evaluate(
     env_id: EnvArgument,
-    model: Annotated[str, typer.Option(help="A model's name or folder, a run, random or expert.")],
+    model: Annotated[
+        str,
+        typer.Option(help="A model's name or folder, a run, models.yaml:NAME, random or expert."),
+    ],
     episodes: Annotated[int, typer.Option(min=1)] = 100,
     seed: int = 0,
     options: SetOption = None,
     sampling: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="Such as temperature=0 or choices=false."),
+    ] = None,
+    context: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME or KEY=VALUE",
+            help="window, summary, overwrite or indexed; or a setting such as tokens=2048.",
+        ),
     ] = None,
     limits: Annotated[
         list[str] | None,
@@ -40,6 +50,7 @@ def evaluate(
             seed=seed,
             options=parse_options(options),
             sampling=parse_assignments(sampling or ()),
+            context=parse_assignments(c if "=" in c else f"name={c}" for c in context or ()),
             limits=parse_assignments(limits or ()),
             save=save,
             on_episode=lambda _: bar.advance(),

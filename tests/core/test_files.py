@@ -36,7 +36,7 @@ def test_episodes_of_format_1_open_whole():
     assert [ids for _, _, ids in duel.token_paths()] == [[1, 2, 3, 4], [9, 8], [1, 2, 3, 5, 6]]
     assert (duel.total_reward(0), duel.total_reward(1), failed.scored) == (1.5, -1, False)
     stored = [json.loads(line) for line in path.read_text().splitlines()]
-    assert [episode.model_dump(mode="json") for episode in (duel, failed)] == stored
+    assert [e.model_dump(mode="json", exclude_unset=True) for e in (duel, failed)] == stored
 
 
 @given(

@@ -27,4 +27,5 @@ def quick(small_model):
         "eval.episodes": 14,
         "eval.every": 0,
         "log.progress": False,
+        "log.curve": False,
     }

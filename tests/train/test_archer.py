@@ -7,6 +7,7 @@ import torch
 
 import agentgym
 from agentgym import AgentGymError, Env, Observation, Step
+from agentgym.episode import Turn
 from agentgym.episode_files import write_episodes
 from agentgym.policy import RandomPolicy
 from agentgym_train.algorithms import archer as rules
@@ -107,7 +108,9 @@ def actor_metrics(logps, weights, baselines=None):
         return StepReport(total.item(), 0, flat, flat, 0)
 
     archer.learner.step = step
-    drawn = [Transition(torch.tensor([3]).numpy(), [], (), (), 0, None)] * len(logps)
+    drawn = [Transition(torch.tensor([3]).numpy(), [], Turn(message=0, action=""), 0, None)] * len(
+        logps
+    )
     return archer.actor_step(drawn, [[5] * len(row) for row in logps], weights, 0, 1)
 
 

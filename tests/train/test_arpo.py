@@ -125,7 +125,7 @@ def test_the_largest_rises_after_a_tool_result_get_the_slots():
         def __init__(self, *entropies, role="tool"):
             self.replies = [Reply("", entropy=each) for each in entropies]
             self.episode = SimpleNamespace(turns=entropies[1:])
-            self.observation = Observation("", role=role)
+            self.follows_tool = role == "tool"
 
     small, fallen, large = Path(1, 9, 1.5), Path(4, 9, 3), Path(0, 0, 1)
     paths = [small, fallen, Path(0, 9, role="user"), large, Path(9)]

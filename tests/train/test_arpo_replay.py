@@ -51,7 +51,7 @@ def test_vector_replay(vectors):
     for given, expected in zip(case["inputs"]["groups"], case["expected"]["groups"], strict=True):
         replay, seen = make_replay(), []
         replay.update([[attempt(0, outcome)] for outcome in given["stored_outcomes"]], lr=0)
-        replay.step = lambda batch, advantages, lr, number, seen=seen: seen.extend(advantages)
+        replay.step = lambda batch, advantages, *_, seen=seen, **__: seen.extend(advantages)
         group = [attempt(0, *pair) for pair in zip(given["outcomes"], given["format"], strict=True)]
         assert replay.update([group], lr=0)["replayed"] == expected["swapped"]
         assert seen == close(case, expected["advantages"])

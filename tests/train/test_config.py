@@ -62,7 +62,7 @@ def test_a_file_builds_on_a_recipe_and_another_environment_drops_its_options(tmp
 
 
 def test_the_manual_names_every_setting():
-    manual = (ROOT / "docs" / "training.md").read_text()
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("training.md", "contexts.md"))
     documented = set(re.findall(r"`([\w.]+)`", manual))
     for section, value in Config(env={"id": "x"}).model_dump().items():
         keys = [f"{section}.{key}" for key in value] if isinstance(value, dict) else [section]

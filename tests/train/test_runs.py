@@ -29,6 +29,18 @@ ARCHER = {
     "algorithm.critic_steps": 2,
     "algorithm.batch_size": 8,
 }
+LONG = {
+    "env": {
+        "id": SCRIPT,
+        "options": {"lines": ["Go on."] * 5, "choices": ["a", "bb"], "forks": True},
+    },
+    "sampling.system": "Hi.",
+    "algorithm.groups": 2,
+    "eval.episodes": 2,
+}
+SMALL = {"tokens": 60, "reserve": 3, "instruction": "Sum up."}
+SHORT = {"env.options": {"length": 2, "lines": 20, "facts": 2}, "context.tokens": 300}
+SHORT["context.reserve"] = 4
 KINDS = {
     "top lora": {},
     "full weights": {"model.lora_rank": 0, "model.top_layers": None},
@@ -49,6 +61,14 @@ KINDS = {
     "archer with an encoder": {**ARCHER, "algorithm.encoder": ENCODER, "algorithm.batch_size": 2},
     "arpo": {"algorithm": "arpo", "algorithm.branch_after": "any", "algorithm.credit": "hard"},
     "arpo-replay": {"algorithm": "arpo-replay", "algorithm.select_tries": 2},
+    "supo": {**LONG, "context": SMALL, "context.name": "summary", "algorithm.mask_truncated": True},
+    "memex under arpo": {
+        **LONG,
+        "context": {**SMALL, "name": "indexed", "guide": "", "tokens": 110},
+        "algorithm": "arpo",
+        "algorithm.branch_after": "any",
+    },
+    "memagent under archer": {**LONG, **ARCHER, "context": {**SMALL, "name": "overwrite"}},
     "a mix and a filter": {"mix.script": SCRIPT, "algorithm.difficulty": {}},
 }
 
@@ -62,6 +82,7 @@ def finished(quick, tmp_path_factory):
     run = tmp_path_factory.mktemp("finished")
     sets = {"easy": {"options": {"high": 2}, "episodes": 8}, "same": {}}
     overrides = {**quick, "eval.every": 2, "eval.sets": sets, "log.tensorboard": True}
+    overrides["log.curve"] = True
     return run, agentgym.train("grpo", overrides, out=run)
 
 
@@ -144,6 +165,9 @@ def test_a_resumed_run_has_the_same_bits_as_an_unbroken_one(quick, kind, tmp_pat
     agentgym.train("grpo", overrides, updates=2, out=tmp_path / "parts")
     agentgym.train(updates=4, out=tmp_path / "parts", resume=True)
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
+    rows = metrics(tmp_path / "whole")
+    assert rows[-1]["grad_norm"] > 0
+    assert all((row["mean_segments"] > 1) == ("context" in overrides) for row in rows)
 
 
 def test_deterministic_mode_does_not_depend_on_how_long_environments_take(quick, tmp_path):
@@ -285,6 +309,9 @@ def test_a_papers_recipe_runs_at_a_small_size(quick, recipe, tmp_path):
         "arpo-paper": {"algorithm.minibatches": 2, "algorithm.initial": 2},
         # An untrained model solves nothing, so selection would refuse it.
         "arpo-replay-paper": {"algorithm.select_tries": 0, "env.options.max_turns": 2},
+        "supo-paper": SHORT,
+        "memex-paper": {**SHORT, "context.threshold": None},
+        "memagent-paper": SHORT,
     }.get(recipe, {})
     if recipe == "arpo-paper" and not shutil.which("bwrap"):
         pytest.skip("bubblewrap is not installed")

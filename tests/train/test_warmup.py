@@ -1,4 +1,3 @@
-import asyncio
 import json
 
 import pytest
@@ -18,7 +17,7 @@ CALL = '<tool_call>\n{"name": "add", "arguments": {"a": 2, "b": 5}}\n</tool_call
 def learn_from(path, **sampling):
     """The text that carries loss in each demonstration, and the whole text of the last."""
     renderer = make_sampler(**sampling)[0].renderer
-    examples = asyncio.run(demonstrations.gather(load_config("grpo", {"warmup": path}), {}))
+    examples = demonstrations.read(load_config("grpo", {"warmup": path}).warmup)
     tokenized = demonstrations.tokenize(examples, renderer)
     trained = [[renderer.codec.decode(ids[-n:]) for ids, n in turns] for turns in tokenized]
     return trained, renderer.codec.decode(tokenized[-1][-1][0])

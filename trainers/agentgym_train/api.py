@@ -37,7 +37,7 @@ def train(
     from agentgym_train.run.monitor import Monitor
     from agentgym_train.run.trainer import Trainer
 
-    examples = [] if state.before else run_sync(demonstrations.gather(config, sources))
+    examples = [] if state.before else demonstrations.read(config.warmup)
     with ExitStack() as cleanup:
         cleanup.enter_context(folder.locked())
         trainer = Trainer(state, folder, sources)
@@ -54,6 +54,13 @@ def train(
         summary = state.summary()
         folder.write_summary(summary)
     return summary
+
+
+def trained_context(name: str) -> dict[str, Any]:
+    folder = Path(model_folder(name))
+    if not (folder / STATE_FILE).is_file():
+        return {}
+    return read_state(folder).config.eval_context().changed()
 
 
 def load_policy(name: str, sampling: Mapping[str, Any]) -> Policy:

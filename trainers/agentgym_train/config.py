@@ -4,9 +4,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
+from agentgym.contexts.settings import FULL, ContextSettings, overlay
+from agentgym.errors import AgentGymError
 from agentgym.rollout import Limits
-from agentgym.settings import Settings
-from agentgym_train.algorithms.settings import AnyAlgorithm, ArCHerSettings, GRPOSettings
+from agentgym.settings import Settings, validate
+from agentgym_train.algorithms.settings import (
+    AnyAlgorithm,
+    ArCHerSettings,
+    GRPOSettings,
+    PPOSettings,
+)
 
 Strings = Annotated[
     list[Annotated[str, StringConstraints(min_length=1)]],
@@ -77,6 +84,7 @@ class EvalSetSettings(Settings):
     id: str | None = None
     options: dict[str, Any] = Field(default_factory=dict)
     episodes: int | None = Field(None, ge=1)
+    context: dict[str, Any] = Field(default_factory=dict)
 
 
 class EvalSettings(Settings):
@@ -84,6 +92,7 @@ class EvalSettings(Settings):
     episodes: int = Field(100, ge=1)
     temperature: float | None = Field(None, ge=0)
     seed: int = 0
+    context: dict[str, Any] = Field(default_factory=dict)
     sets: dict[Name, EvalSetSettings] = Field(default_factory=dict)
 
 
@@ -107,6 +116,7 @@ class Config(Settings):
     mix: dict[Name, EnvSettings] = Field(default_factory=dict)
     model: ModelSettings = ModelSettings()
     sampling: SamplingSettings = SamplingSettings()
+    context: ContextSettings = FULL
     algorithm: AnyAlgorithm = GRPOSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     warmup: WarmupSettings = WarmupSettings()
@@ -136,6 +146,28 @@ class Config(Settings):
                 "model.top_layers, or algorithm.encoder=FacebookAI/roberta-base."
             )
         return self
+
+    @model_validator(mode="after")
+    def _context_fits(self) -> Self:
+        algorithm, context = self.algorithm, self.context
+        steps_through = isinstance(algorithm, PPOSettings) and algorithm.world_tokens == "step"
+        if steps_through and context.name != "full":
+            raise ValueError(
+                "algorithm.world_tokens=step runs through one unbroken response, and the context "
+                f"'{context.name}' breaks it up. Set algorithm.world_tokens=skip."
+            )
+        try:
+            for each in (context, *map(self.eval_context, self.eval_sets())):
+                each.check_fits(self.sampling.max_context)
+        except AgentGymError as error:
+            raise ValueError(str(error)) from error
+        return self
+
+    def eval_context(self, name: str = "") -> ContextSettings:
+        """Training's, with the changes for evaluation, and then those for the named set."""
+        own = self.eval.sets[name].context if name in self.eval.sets else {}
+        settings = overlay(overlay(self.context.changed(), self.eval.context), own)
+        return validate(ContextSettings, settings)
 
     def sources(self) -> dict[str, EnvSettings]:
         """The environments that training draws from."""

@@ -1,10 +1,10 @@
 """What a supervised warm-up learns from: an expert, stored episodes or chat files."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from agentgym.episode import Episode
+from agentgym.episode import Episode, Message
 from agentgym.episode_files import parse_episode
 from agentgym.errors import AgentGymError
 from agentgym.policy import ExpertPolicy
@@ -12,7 +12,7 @@ from agentgym.text_files import read_records
 from agentgym_train.chat_files import Conversation, parse_conversation
 from agentgym_train.collect.groups import play
 from agentgym_train.collect.tasks import Source, TaskStream
-from agentgym_train.config import Config
+from agentgym_train.config import Config, WarmupSettings
 from agentgym_train.stored import files_to_learn_from
 from agentgym_train.text.renderer import Renderer, Transcript
 
@@ -22,22 +22,34 @@ Demonstration = list[tuple[list[int], int]]
 """For each reply to learn: all ids up to its end, and how many of them are the reply."""
 
 
-async def gather(config: Config, sources: Mapping[str, Source]) -> list[Episode | Conversation]:
-    """Needs no model, so that a bad file is refused before one loads."""
-    source = config.warmup.source
-    if source is None:
-        return []
-    if source == "expert":
-        tasks = TaskStream(sources, config.seed, purpose="warm-up")
-        rollouts = [tasks.draw(1)[1][0] for _ in range(config.warmup.episodes)]
-        return [each for each in await play(rollouts, ExpertPolicy(), config) if each.scored]
+class _CountingExpert(ExpertPolicy):
+    """Fills a bounded context at the same turns as the model will."""
 
+    def __init__(self, renderer: Renderer) -> None:
+        self.renderer = renderer
+
+    def count_tokens(self, messages: Sequence[Message], state: object) -> int:
+        return len(self.renderer.prompt(messages).ids)
+
+
+async def play_expert(
+    config: Config, sources: Mapping[str, Source], renderer: Renderer
+) -> list[Episode]:
+    tasks = TaskStream(sources, config.seed, purpose="warm-up")
+    rollouts = [tasks.draw(1)[1][0] for _ in range(config.warmup.episodes)]
+    return [each for each in await play(rollouts, _CountingExpert(renderer), config) if each.scored]
+
+
+def read(settings: WarmupSettings) -> list[Episode | Conversation]:
+    """Needs no model, so that a bad file is refused before one loads."""
+    if (source := settings.source) is None or source == "expert":
+        return []
     examples: list[Episode | Conversation] = []
     for file in files_to_learn_from(Path(source)):
         for place, record in read_records(file):
             if "turns" in record and "status" in record:
                 episode = parse_episode(place, record)
-                if episode.success or (episode.scored and not config.warmup.successful_only):
+                if episode.success or (episode.scored and not settings.successful_only):
                     examples.append(episode)
             elif (conversation := parse_conversation(place, record)).replies:
                 examples.append(conversation)
@@ -55,7 +67,10 @@ def tokenize(examples: Sequence[Episode | Conversation], renderer: Renderer) -> 
         turns = (
             [turn for p in example.players for turn in reply_paths(example, p, renderer)]
             if isinstance(example, Episode)
-            else _chat(example, renderer)
+            else _from_text(
+                ((example.messages[:i], example.messages[i : i + 2]) for i in example.replies),
+                renderer,
+            )
         )
         fitting = [turn for turn in turns if len(turn[0]) <= renderer.max_context]
         too_long += len(turns) - len(fitting)
@@ -76,21 +91,21 @@ def reply_paths(episode: Episode, player: int, renderer: Renderer) -> Demonstrat
     if all(turn.tokens and turn.tokens.tokenizer == ours for turn in episode.turns):
         paths = episode.token_paths()
         return [(path, len(ids.sampled)) for turn, ids, path in paths if turn.player == player]
-    messages = [message for message in episode.messages if message.player == player]
-    replies = [i for i, message in enumerate(messages) if message.role == "assistant"]
-    return _chat(Conversation(messages, replies), renderer)
+    messages, turns = episode.messages, (each for each in episode.turns if each.player == player)
+    pairs = ((episode.shown(turn), messages[turn.message : turn.message + 2]) for turn in turns)
+    return _from_text(pairs, renderer)
 
 
-def _chat(conversation: Conversation, renderer: Renderer) -> Demonstration:
-    """Each reply under the prompt that it would have had if it had been sampled."""
-    messages, transcript, turns = conversation.messages, Transcript(), []
-    for index in conversation.replies:
-        prompt = renderer.prompt(messages[:index], transcript)
-        calls_tool = index + 1 < len(messages) and messages[index + 1].role == "tool"
+def _from_text(
+    replies: Iterable[tuple[Sequence[Message], Sequence[Message]]], renderer: Renderer
+) -> Demonstration:
+    """Takes each prompt, and its reply with the message after. Gives the ids as if sampled."""
+    transcript, turns = Transcript(), []
+    for shown, (reply, *after) in replies:
+        prompt = renderer.prompt(shown, transcript)
+        calls_tool = bool(after) and after[0].role == "tool"
         # Inline, a tool's result follows the call directly, with no end token between.
-        ids = renderer.reply_ids(
-            messages[index].content, closed=not (renderer.inline and calls_tool)
-        )
-        transcript = renderer.with_reply(prompt, messages[index].content, ids)
+        ids = renderer.reply_ids(reply.content, closed=not (renderer.inline and calls_tool))
+        transcript = renderer.with_reply(prompt, reply.content, ids)
         turns.append((transcript.ids, len(ids)))
     return turns

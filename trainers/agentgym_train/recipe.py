@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from agentgym.contexts.settings import overlay
 from agentgym.errors import AgentGymError, suggest
 from agentgym.seeding import derive_seed
 from agentgym.settings import read_yaml, validate
@@ -12,7 +13,13 @@ from agentgym_train.algorithms.settings import ALGORITHMS
 from agentgym_train.config import Config
 
 MAX_BASES = 16
-_SHORTHANDS = {"env": "id", "model": "name", "algorithm": "name", "warmup": "source"}
+_SHORTHANDS = {
+    "env": "id",
+    "model": "name",
+    "algorithm": "name",
+    "context": "name",
+    "warmup": "source",
+}
 """`env: ID` stands for `env: {id: ID}`, and so on."""
 
 
@@ -60,7 +67,7 @@ def _merge(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
             and new.get("id", env.get("id")) != env.get("id")
         ):
             base = {**base, "env": {}}
-        base = _for_algorithm(base, layer.get("algorithm"))
+        base = _for_context(_for_algorithm(base, layer.get("algorithm")), layer.get("context"))
     for layer in layers:
         base = _overlay(base, layer)
     return base
@@ -75,6 +82,18 @@ def _for_algorithm(base: dict[str, Any], change: Any) -> dict[str, Any]:
     before = ALGORITHMS.get(str(old.get("name", "grpo")), kind)
     dropped = before.model_fields.keys() - kind.model_fields.keys()
     return {**base, "algorithm": {key: old[key] for key in old if key not in dropped}}
+
+
+def _for_context(base: dict[str, Any], change: Any) -> dict[str, Any]:
+    """The same for a new context. The changes for evaluation were meant for the old one."""
+    old, evaluation = base.get("context"), base.get("eval")
+    if not isinstance(old, Mapping) or not isinstance(change, Mapping):
+        return base
+    if change.get("name", old.get("name")) == old.get("name"):
+        return base
+    if isinstance(evaluation, Mapping):
+        base = {**base, "eval": {**evaluation, "context": {}}}
+    return {**base, "context": overlay(old, {"name": change["name"]})}
 
 
 def _nest(key: str, value: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from agentgym.episode import Tokens
+from agentgym.episode import Message, Tokens
 from agentgym.policy import ContextFullError, Reply, Request
 from agentgym_train.model.forward import Forward
 from agentgym_train.model.state_cache import Cursor
@@ -36,6 +36,8 @@ class Prompt:
     seed: int
     choices: Sequence[str] | None = None
     stop: Sequence[str] = ()
+    max_tokens: int | None = None
+    summary: bool = False
 
 
 @dataclass(eq=False)
@@ -75,11 +77,19 @@ class Sampler:
         self._waiting: dict[_Job, asyncio.Future[None]] = {}
         self._engine: asyncio.Task[None] | None = None
 
+    @property
+    def max_context(self) -> int:
+        return self.renderer.max_context
+
+    def count_tokens(self, messages: Sequence[Message], state: object) -> int:
+        return len(self.renderer.prompt(messages, _transcript(state)).ids)
+
     async def act(self, request: Request) -> Reply:
-        previous = request.state if isinstance(request.state, Transcript) else Transcript()
+        previous = _transcript(request.state)
         prompt = self.renderer.prompt(request.messages, previous)
         ids, version = prompt.ids, self.forward.model.version
-        job = self._job(Prompt(ids, request.seed, request.choices, request.stop))
+        bounds = request.choices, request.stop, request.max_tokens, request.summary
+        job = self._job(Prompt(ids, request.seed, *bounds))
         if not job.done:
             finished = self._waiting[job] = asyncio.get_running_loop().create_future()
             if self._engine is None or self._engine.done():
@@ -91,7 +101,9 @@ class Sampler:
         tokens = self._tokens(job, ids, reused=shared_length(previous.ids, ids))
         transcript = self.renderer.with_reply(prompt, text, job.sampled)
         entropy = job.entropy if self.probe else None
-        return Reply(text, tokens, version, self.settings.stop, transcript, entropy)
+        return Reply(
+            text, tokens, version, job.stop, transcript, entropy, len(ids), len(job.sampled)
+        )
 
     def complete(self, prompts: Sequence[Prompt]) -> list[Tokens]:
         """A reply to each prompt, with no environment and no event loop."""
@@ -104,14 +116,14 @@ class Sampler:
 
     def _job(self, prompt: Prompt) -> _Job:
         trie = self.renderer.choice_trie(prompt.choices)
-        room = self.renderer.max_context - len(prompt.ids)
+        room = min(self.max_context - len(prompt.ids), prompt.max_tokens or self.max_context)
         if room < (trie.depth if trie else 1):
-            raise ContextFullError(f"the context of {self.renderer.max_context} tokens is full")
+            raise ContextFullError(f"the context of {len(prompt.ids) + room} tokens is full")
         job = _Job(
             cursor=Cursor(list(prompt.ids)),
             generator=random.Random(prompt.seed),
-            stop=(*prompt.stop, *self.settings.stop),
-            limit=min(room, self.settings.max_new_tokens),
+            stop=prompt.stop if prompt.summary else (*prompt.stop, *self.settings.stop),
+            limit=room if prompt.summary else min(room, self.settings.max_new_tokens),
             trie=trie,
         )
         job.take_forced_tokens()
@@ -188,6 +200,10 @@ class Sampler:
         longest = max(len(string.encode()) for string in job.stop)
         tail = self.renderer.codec.decode(job.sampled[-longest:])
         return any(string in tail for string in job.stop)
+
+
+def _transcript(state: object) -> Transcript:
+    return state if isinstance(state, Transcript) else Transcript()
 
 
 def _entropy(logprobs: torch.Tensor, top: int | None) -> torch.Tensor:

@@ -14,3 +14,8 @@ def register_all() -> None:
         "agentgym_envs.games.twenty_questions.env:TwentyQuestions",
         description="Find a secret object by asking yes-or-no questions.",
     )
+    register(
+        "games/recall-v0",
+        "agentgym_envs.games.recall:Recall",
+        description="Read many pages once, then give one exact fact from early on.",
+    )

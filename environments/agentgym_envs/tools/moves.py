@@ -6,8 +6,9 @@ from typing import Any
 
 from agentgym import Tool
 from agentgym.errors import suggest
+from agentgym.json_calls import parse_json_call
 from agentgym_envs.tools.prompts import JSON_CALL, signature, usage
-from agentgym_envs.tools.replies import Block, ParsedReply, parse_json_call, parse_reply
+from agentgym_envs.tools.replies import Block, ParsedReply, parse_reply
 from agentgym_envs.tools.toolbox import Toolbox
 
 ANSWER = "<answer>...</answer>"

@@ -102,7 +102,9 @@ class TaskEnv(Env):
         move = read_move(action, self._toolbox)
         self.replies += (action,)
         self._invalid_turns += bool(move.complaint)
-        info = {"tool_calls": int(move.tool is not None), "invalid": bool(move.complaint)}
+        info: dict[str, Any] = {"tool_calls": int(bool(move.tool)), "invalid": bool(move.complaint)}
+        if move.tool and move.tool.read_only:
+            info["lookup"] = f"{move.tool.name}{sorted(move.arguments.items())!r}"
         if move.answer is not None:
             return await self._finish(Observation("Done."), move.answer, info)
         observation = await self._play(move)

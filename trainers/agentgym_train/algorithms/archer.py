@@ -21,7 +21,7 @@ from agentgym_train.critics.readers import EncoderReader, FrozenReader, Reader
 from agentgym_train.critics.twin import TwinCritic
 from agentgym_train.learner import Learner, Scores
 from agentgym_train.optimizer import Optimizer
-from agentgym_train.sampler import Prompt, Sampler
+from agentgym_train.sampler import Sampler
 from agentgym_train.stored import stored_episodes
 
 
@@ -146,7 +146,7 @@ class ArCHer(Algorithm[ArCHerSettings]):
         """Minimise -mean(weight * log p(action)), with no ratio, clipping or whitening."""
         settings, batch = self.settings, Batch()
         for each, action in zip(drawn, actions, strict=True):
-            trie = self.sampler.renderer.choice_trie(each.choices)
+            trie = self.sampler.renderer.choice_trie(each.turn.choices)
             allowed = trie.allowed_along(action) if trie else None
             # A stored action that is not a choice can teach the critics, but not the policy.
             reply = action if allowed or not trie else []
@@ -178,10 +178,7 @@ class ArCHer(Algorithm[ArCHerSettings]):
         }
 
     def _resample(self, drawn: Sequence[Transition], generator: random.Random) -> list[list[int]]:
-        prompts = [
-            Prompt(each.state.tolist(), generator.getrandbits(53), each.choices, each.stop)
-            for each in drawn
-        ]
+        prompts = [each.prompt(generator.getrandbits(53)) for each in drawn]
         return [tokens.sampled for tokens in self.sampler.complete(prompts)]
 
     def state_dict(self) -> AlgorithmState:

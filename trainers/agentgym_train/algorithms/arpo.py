@@ -35,10 +35,10 @@ class ARPO(GRPO[ARPOSettings]):
 
     def choose(self, paths: Sequence[Playthrough]) -> list[Playthrough]:
         settings, anywhere = self.settings, self.settings.branch_after == "any"
-        paths = [p for p in paths if p.episode.turns and (anywhere or p.observation.role == "tool")]
+        paths = [p for p in paths if p.episode.turns and (anywhere or p.follows_tool)]
         if settings.rule == "code":
             # Measured on the turn that made the call, and the first in line get the slots.
-            return [path for path in paths if _coin(path) < self.fork_probability(_rise(path, -2))]
+            return [p for p in paths if _coin(p) < self.fork_probability(_rise(p, _last_move(p)))]
         # Measured on the reply to the result, and the largest rises get the slots.
         rises = {path: _rise(path, -1) / self.vocabulary for path in paths}
         margin = (
@@ -93,6 +93,12 @@ def played_by(group: Group, place: int, turn: int) -> int:
 def _rise(path: Playthrough, reply: int) -> float:
     """In entropy since the first reply, which a fork inherits."""
     return (path.replies[reply].entropy or 0.0) - (path.replies[0].entropy or 0.0)
+
+
+def _last_move(path: Playthrough) -> int:
+    """A summary may have come between the call and its result."""
+    turns = path.episode.turns
+    return next((i for i in reversed(range(len(turns))) if turns[i].kind != "summary"), 0)
 
 
 def _coin(path: Playthrough) -> float:

@@ -35,7 +35,9 @@ class Clipped(Algorithm[S]):
         lr: float,
         number: int,
         probe_loss: ProbeLoss | None = None,
+        masked_rows: Sequence[int] = (),
     ) -> Metrics:
+        """The tokens of `masked_rows` carry no loss, and stay in the denominator."""
         if not batch.targets:
             return {}
         settings, device = self.settings, self.learner.model.device
@@ -46,6 +48,7 @@ class Clipped(Algorithm[S]):
         old_logp = torch.tensor([target.logprob for target in batch.targets], device=device)
         advantages = torch.tensor(target_advantages, device=device)
         weights = losses.token_weights(row, settings.aggregation, settings.constant_length)
+        weights[torch.isin(row, row.new_tensor(masked_rows))] = 0
         reference = self.learner.logprobs(batch, self.reference) if self.reference else None
         clips = settings.clip_low, settings.clip_high, settings.dual_clip
 

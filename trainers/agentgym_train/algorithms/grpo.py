@@ -33,7 +33,10 @@ class GRPO(Clipped[S]):
             for row in rows:
                 batch.add_episode(row.episode, row.player)
             advantages = [rows[target.row].advantages[target.turn] for target in batch.targets]
-            steps.append(self.step(batch, advantages, lr, number))
+            # SUPO's overlong mask. Such an episode still counts in its group's baseline.
+            cut_short = [i for i, row in enumerate(rows) if row.episode.status == "truncated"]
+            masked = cut_short if self.settings.mask_truncated else []
+            steps.append(self.step(batch, advantages, lr, number, masked_rows=masked))
         flat = [not any(any(row.advantages) for row in rows) for rows in credited]
         return {**mean_metrics(steps), "flat_groups": statistics.fmean(flat or [True])}
 

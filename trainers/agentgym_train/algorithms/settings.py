@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from agentgym.contexts.settings import METHODS
 from agentgym.errors import suggest
 from agentgym.settings import Settings
 
@@ -96,6 +97,7 @@ class ClippedSettings(AlgorithmSettings):
 class GRPOSettings(ClippedSettings):
     name: str = "grpo"
     baseline: Baseline = "standardize"
+    mask_truncated: bool = False
 
 
 class PPOSettings(ClippedSettings):
@@ -200,6 +202,8 @@ def _by_name(section: Any) -> Any:
     if isinstance(section, AlgorithmSettings):
         return section
     name = str(section.get("name", "grpo")) if isinstance(section, Mapping) else "grpo"
+    if context := METHODS.get(name.lower()):
+        raise ValueError(f"{name} is a context, and goes with any algorithm: context={context}.")
     if name not in ALGORITHMS:
         raise ValueError(
             f"There is no '{name}'.{suggest(name, ALGORITHMS)} The algorithms: "

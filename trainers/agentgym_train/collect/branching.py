@@ -1,7 +1,5 @@
 """Groups whose episodes fork in mid-play, within the group's fixed budget."""
 
-import functools
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,11 +7,10 @@ from agentgym.episode import Episode
 from agentgym.errors import ForkError
 from agentgym.playthrough import Playthrough
 from agentgym.policy import Policy
+from agentgym.recorder import warn_once
 from agentgym.rollout import Limits, Rollout
 from agentgym.runner import run_episodes, together
 from agentgym_train.config import Config
-
-logger = logging.getLogger("agentgym")
 
 
 @dataclass(frozen=True)
@@ -89,7 +86,7 @@ class _Tree:
             self.paths[slot] = await self.paths[parent].fork(self.rollouts[slot].policy_seed)
             self.paths[slot].episode.parent = parent
         except ForkError as error:
-            _warn_once(str(error))
+            warn_once(f"A fork failed, so its slot starts from the prompt. {error}")
 
 
 async def _grow(trees: Sequence[_Tree], policy: Policy) -> None:
@@ -113,8 +110,3 @@ async def _grow(trees: Sequence[_Tree], policy: Policy) -> None:
             await together(path.act() for path in paths)
     finally:
         await close(keep=())
-
-
-@functools.lru_cache(maxsize=16)
-def _warn_once(cause: str) -> None:
-    logger.warning("A fork failed, so its slot starts from the prompt. %s", cause)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from agentgym.episode import Episode
+from agentgym.episode import Episode, Turn
 from agentgym_train.demonstrations import reply_paths
+from agentgym_train.sampler import Prompt
 from agentgym_train.text.renderer import Renderer
 
 Ids = NDArray[np.int32]
@@ -19,12 +20,18 @@ class Transition:
     state: Ids
     """The prompt."""
     action: list[int]
-    choices: tuple[str, ...]
-    stop: tuple[str, ...]
+    turn: Turn
+    """For what bounded the reply: its choices, stop strings and room."""
     reward: float
     """All that the player was paid until its next turn."""
     next_state: Ids | None
     """None after its last turn, however the episode ended."""
+
+    def prompt(self, seed: int) -> Prompt:
+        turn, is_summary = self.turn, self.turn.kind == "summary"
+        return Prompt(
+            self.state.tolist(), seed, turn.choices, turn.stop, turn.max_tokens, is_summary
+        )
 
 
 class ReplayBuffer:
@@ -63,8 +70,7 @@ class ReplayBuffer:
                 yield Transition(
                     state=states[index],
                     action=path[len(states[index]) :],
-                    choices=turns[0].choices,
-                    stop=episode.stop,
+                    turn=turns[0],
                     reward=sum(turn.reward(player) for turn in turns),
                     next_state=states[index + 1] if index + 1 < len(states) else None,
                 )

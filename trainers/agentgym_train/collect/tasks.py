@@ -5,8 +5,9 @@ import json
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from agentgym.contexts.settings import FULL, ContextSettings
 from agentgym.episode import Episode
 from agentgym.errors import AgentGymError
 from agentgym.evaluation import count_tasks
@@ -23,6 +24,7 @@ class Source:
     numbered: bool
     tasks: Sequence[int]
     """Numbered tasks, or places in a pool of seeds. Empty if every group gets a new seed."""
+    context: ContextSettings = field(default_factory=lambda: FULL)
 
 
 async def open_sources(config: Config) -> dict[str, Source]:
@@ -32,7 +34,9 @@ async def open_sources(config: Config) -> dict[str, Source]:
         if count and env.pool and env.pool > count:
             key = "env" if name == MAIN else f"mix.{name}"
             raise AgentGymError(f"{key}.pool={env.pool}, but {env.id} has only {count} tasks.")
-        sources[name] = Source(env, count is not None, range(env.pool or count or 0))
+        sources[name] = Source(
+            env, count is not None, range(env.pool or count or 0), config.context
+        )
     return sources
 
 
@@ -71,7 +75,9 @@ class TaskStream:
             seed, task = derive_seed("pool", task), None  # The same pool, whatever the run's seed.
         env = source.env
         policy_seeds = (derive_seed(self.purpose, self.seed, key, m) for m in range(size))
-        return [Rollout(env.id, seed, each, task, env.options) for each in policy_seeds]
+        return [
+            Rollout(env.id, seed, each, task, env.options, source.context) for each in policy_seeds
+        ]
 
     def _next_source(self) -> str:
         """The one that is furthest behind its share."""

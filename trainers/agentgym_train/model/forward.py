@@ -49,6 +49,7 @@ def choose_forward(model: LanguageModel) -> Forward:
     rows = RowForward(model)
     stem = [3, 1, 4, 1, 5]
     example = [[*stem, 9, 2, 6], [*stem, 8, 7], [3, 2, 7, 1]]
+    example = [[token % model.config.vocab_size for token in tokens] for tokens in example]
     (pack,) = pack_sequences(example, budget=100)
     expected = rows.pack_hidden(pack)
     _check_head(model, example[0], expected[pack.paths[0]])

@@ -2,7 +2,7 @@ description: ARPO with replayed successes teaches SmolLM2-135M search from a wea
 base: search
 env:
   pool: 48 # Replay needs tasks that come again.
-updates: 40
+updates: 20
 warmup:
   episodes: 40
 algorithm:

@@ -6,6 +6,7 @@ from agentgym import extras
 from agentgym.errors import AgentGymError
 from agentgym.evaluation import count_tasks
 from agentgym.playthrough import Playthrough
+from agentgym.policy import ExpertPolicy
 from agentgym.rollout import Rollout
 from agentgym_train.algorithms.settings import ArCHerSettings, ARPOSettings, ReplaySettings
 from agentgym_train.collect.tasks import Source, open_sources
@@ -25,8 +26,9 @@ async def check_needs(state: RunState) -> dict[str, Source]:
         await count_tasks(env.id, env.options)
     sources = await open_sources(config)
     for source in sources.values():
-        if isinstance(algorithm, ARPOSettings):
-            await _check_forks(source, config)
+        warms_up = config.warmup.source == "expert" and not state.before
+        if warms_up or isinstance(algorithm, ARPOSettings):
+            await _try_out(source, config, warms_up)
         if isinstance(algorithm, ReplaySettings) and not source.tasks:
             raise AgentGymError(
                 f"arpo-replay needs tasks that come again, and {source.env.id} makes a new one "
@@ -37,16 +39,19 @@ async def check_needs(state: RunState) -> dict[str, Source]:
     return sources
 
 
-async def _check_forks(source: Source, config: Config) -> None:
+async def _try_out(source: Source, config: Config, warms_up: bool) -> None:
     """Some tools say whether they can fork only once they are running."""
     env = source.env
     play = Playthrough(Rollout(env.id, 0, 0, options=env.options), config.limits)
     try:
         await play.start()
-        if play.running and (reason := play.why_no_fork()):
+        if play.running and isinstance(config.algorithm, ARPOSettings) and play.why_no_fork():
             raise AgentGymError(
-                f"arpo branches from forks of {env.id}. {reason} algorithm=grpo needs no fork."
+                f"arpo branches from forks of {env.id}. {play.why_no_fork()} algorithm=grpo needs "
+                "no fork."
             )
+        if play.running and warms_up:
+            await play.ask(ExpertPolicy())  # Raises if there is none.
     finally:
         await play.close()
 

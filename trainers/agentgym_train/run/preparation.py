@@ -18,6 +18,7 @@ _FIXED = (
     "env.weight",
     "env.pool",
     "mix",
+    "context.name",
     "warmup",
     "eval.sets",
     "model.name",

@@ -44,6 +44,8 @@ class Trainer:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True, warn_only=True)
         self.renderer = Renderer(self.tokenizer, config.sampling, network)
+        for context in (config.context, *map(config.eval_context, config.eval_sets())):
+            context.check_fits(self.renderer.max_context)
         self.model = LanguageModel(network, config.model, derive_seed("weights", config.seed))
         self.forward = choose_forward(self.model)
         self.learner = Learner(self.forward, config.optimizer)
@@ -60,6 +62,9 @@ class Trainer:
         state, config = self.state, self.config
         self.monitor = monitor
         if state.before is None:
+            if config.warmup.source == "expert":
+                sources = self.collector.tasks.sources
+                examples = await demonstrations.play_expert(config, sources, self.renderer)
             if examples and not await self._warm_up(examples, stop):
                 return False
             await self._start_rl()
@@ -157,7 +162,8 @@ class Trainer:
         sampler = Sampler(self.forward.fresh(), self.renderer, config.eval.temperature)
         results = {}
         for name, (env, count) in config.eval_sets().items():
-            rollouts = await evaluation_rollouts(env.id, env.options, count, config.eval.seed)
+            seed, context = config.eval.seed, config.eval_context(name)
+            rollouts = await evaluation_rollouts(env.id, env.options, count, seed, context)
             episodes = await play(rollouts, sampler, config)
             if config.log.episodes_every:
                 label = f"{'untrained' if untrained else 'eval'}-{name}"

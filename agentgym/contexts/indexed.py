@@ -1,0 +1,145 @@
+"""Memex: the policy files evidence under indices, keeps a short summary, and reads entries back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from agentgym.actions import strip_reasoning
+from agentgym.contexts import extracts
+from agentgym.contexts.base import Expert, Messages, Prompt, Taken, has_reply, last_exchange
+from agentgym.contexts.counting import Count
+from agentgym.contexts.memory_calls import (
+    Compress,
+    MemoryCallError,
+    Recall,
+    parse_blocks,
+    parse_memory_call,
+    resolve,
+)
+from agentgym.contexts.penalties import Tally
+from agentgym.contexts.settings import ContextSettings
+from agentgym.contexts.summary import SummaryContext
+from agentgym.env import Step
+from agentgym.episode import Message, Turn
+from agentgym.errors import AgentGymError
+
+GUIDE = """Your context is small. In place of an action, you can empty it:
+<compress>a short summary <block INDEX>evidence to keep word for word</block></compress>
+To copy a passage, give words from it: <block INDEX start="..." mid="..." end="..."/>
+Read a block back with <recall>INDEX</recall>."""
+ASK = "<compress>"
+"""Alone, it asks to write the summary next. So a policy that is held to choices can compress."""
+WARNING_SHARE = 0.8
+_CLOSING = ("</compress>", "</recall>")
+
+
+class IndexedContext(SummaryContext):
+    default_instruction = "Compress now: write the blocks to keep, and a short summary."
+
+    def __init__(self, settings: ContextSettings, task: Messages, stop: Sequence[str]) -> None:
+        if clash := set(stop) & set(_CLOSING):
+            raise AgentGymError(
+                f"The environment and the indexed context both use {clash.pop()}. Give the "
+                "environment's tool another tag."
+            )
+        super().__init__(settings, task, [*dict.fromkeys([*stop, *_CLOSING, "</tool_call>"])])
+        self.opening = task
+        if guide := GUIDE if settings.guide is None else settings.guide:
+            self.task += (self.note(guide),)
+        self.threshold = settings.threshold or max(1, settings.room * 4 // 5)
+        self.archive: Mapping[str, str] = {}
+        self.newest: Messages = ()
+        """The last action, and the observation that is waiting for the next."""
+        self.asked = False
+        self.tally = Tally()
+
+    def add(self, message: Message) -> None:
+        super().add(message)
+        self.newest = (message,) if message.role == "assistant" else (*self.newest, message)
+
+    def prompt(self, choices: Sequence[str] | None, count: Count) -> Prompt:
+        self.check_limit(self.segment)
+        if self.asked:
+            return replace(self.ask_for_summary(self.recent, count), stop=_CLOSING[:1])
+        widest = (self.status(self.settings.tokens),)
+        if forced := self.summary_prompt(count, widest):
+            return replace(forced, stop=_CLOSING[:1])
+        self.recent = self.fit(self.fit(self.recent, count, (self.instruction(),)), count, widest)
+        shown = self.task + self.recent
+        if choices:
+            choices = [*choices, ASK, *(f"<recall>{index}</recall>" for index in self.archive)]
+        return self.action_prompt((*shown, self.status(count(shown))), choices, count)
+
+    def status(self, tokens: int) -> Message:
+        stored = f" Stored: {self._indices()}." if self.archive else ""
+        warning = " Compress soon." if tokens > WARNING_SHARE * self.threshold else ""
+        return self.note(f"[{tokens}/{self.threshold} tokens.{stored}{warning}]")
+
+    def take(self, prompt: Prompt, reply: Message, text: str) -> Taken | None:
+        text = strip_reasoning(text)
+        if prompt.summary:
+            return self._take_summary(prompt, text.removeprefix(ASK).removesuffix(_CLOSING[0]))
+        if text == ASK:
+            self.asked = True
+            return Taken("compress")
+        try:
+            call = parse_memory_call(text)
+            if isinstance(call, Compress):
+                self._compress(call, prompt, self.newest if self.settings.keep_last else ())
+                return Taken("compress")
+        except MemoryCallError as problem:
+            self._answer(reply, f"Error: nothing was done, as {problem}.")
+            return Taken("compress", invalid=True)
+        if isinstance(call, Recall):
+            missing = f"Error: there is no '{call.index:.64}'. Stored: {self._indices() or 'none'}."
+            self._answer(reply, self.archive.get(call.index, missing))
+            return Taken("recall")
+        return None
+
+    def _take_summary(self, prompt: Prompt, text: str) -> Taken:
+        kept = self.newest if self.settings.keep_last else ()
+        if not self.asked:  # The exchange that filled the context has not been shown yet.
+            _, unseen = last_exchange(self.recent)
+            kept = unseen if unseen == self.newest else kept + unseen
+        try:
+            self._compress(parse_blocks(text), prompt, kept)
+        except MemoryCallError:  # The context has to shrink all the same.
+            self._compress(Compress(text.partition("<block")[0].strip()), prompt, kept)
+            return Taken("summary", invalid=True)
+        return Taken("summary")
+
+    def _compress(self, call: Compress, prompt: Prompt, kept: Messages) -> None:
+        history = "\n".join(message.content for message in prompt.messages[len(self.task) : -1])
+        blocks = resolve(call.blocks, history)
+        older = {index: text for index, text in self.archive.items() if index not in blocks}
+        self.archive, self.asked = older | blocks, False
+        self.restart(call.summary, kept)
+
+    def _answer(self, call: Message, result: str) -> None:
+        self.recent += (call, self.note(result).model_copy(update={"role": "tool"}))
+        self.just_summarized = False
+
+    def _indices(self) -> str:
+        """Only the newest, or a long episode's list would fill the context by itself."""
+        names = list(self.archive)
+        hidden = max(0, len(names) - self.settings.listed)
+        return ", ".join([f"{hidden} older"] * bool(hidden) + names[hidden:])
+
+    def played(self, turn: Turn, step: Step | None) -> None:
+        self.tally = self.tally.after(turn, step and step.info.get("lookup"), self.threshold)
+
+    def penalties(self) -> dict[str, float]:
+        weights, shares = self.settings.penalties, self.tally.shares(self.threshold)
+        return {f"memory_{name}": 0.0 - weight * shares[name] for name, weight in weights}
+
+    async def teach(self, prompt: Prompt, expert: Expert, count: Count) -> str:
+        shown = prompt.messages[len(self.task) : -1]
+        if prompt.summary:
+            return extracts.blocks(self.opening, shown, self.archive, count, prompt.max_tokens)
+        action = await expert()
+        index = extracts.index_to_recall(action, self.task + shown, self.archive)
+        if index is not None:
+            return f"<recall>{index}</recall>"
+        older, last = last_exchange(self.recent)
+        warned = count(self.task + shown) > WARNING_SHARE * self.threshold
+        can_shrink = has_reply(older) and last == self.newest and not self.just_summarized
+        return ASK if warned and can_shrink else action

@@ -1,0 +1,70 @@
+"""SUPO: when the context fills, the policy sums it up, and goes on from the summary."""
+
+from collections.abc import Sequence
+
+from agentgym.actions import strip_reasoning
+from agentgym.contexts.base import Context, Expert, Prompt, Taken, has_reply, last_exchange
+from agentgym.contexts.counting import Count
+from agentgym.contexts.extracts import extract
+from agentgym.episode import Message
+from agentgym.policy import ContextFullError
+
+
+class SummaryContext(Context):
+    default_instruction = (
+        "The context is full. Write a summary of all that you need to finish the task. You will "
+        "see only the task and that summary."
+    )
+    just_summarized = False
+
+    def add(self, message: Message) -> None:
+        super().add(message)
+        self.just_summarized = False
+
+    def prompt(self, choices: Sequence[str] | None, count: Count) -> Prompt:
+        if summary_prompt := self.summary_prompt(count):
+            return summary_prompt
+        # With room for the instruction, so that whatever is shown can be summed up later.
+        self.recent = self.fit(self.recent, count, (self.instruction(),))
+        return self.action_prompt(self.task + self.recent, choices, count)
+
+    def summary_prompt(self, count: Count, extra: Sequence[Message] = ()) -> Prompt | None:
+        """If the newest exchange has filled the context, asks for a summary of all before it."""
+        settings, instruction = self.settings, (self.instruction(),)
+        older, _ = last_exchange(self.recent)
+        if self.just_summarized or not has_reply(older):
+            return None
+        endings = [instruction, extra] if extra else [instruction]
+        if all(count((*self.task, *self.recent, *end)) <= settings.room for end in endings):
+            return None
+        return self.ask_for_summary(older, count)
+
+    def ask_for_summary(self, of: tuple[Message, ...], count: Count) -> Prompt:
+        self.check_limit(self.segment + 1)
+        instruction = (self.instruction(),)
+        messages = self.task + self.fit(of, count, instruction) + instruction
+        return Prompt(messages, max_tokens=self.settings.reply_room, summary=True)
+
+    def take(self, prompt: Prompt, reply: Message, text: str) -> Taken | None:
+        if not prompt.summary:
+            return None
+        # That action has changed the environment already, so by default it is not forgotten.
+        _, newest = last_exchange(self.recent)
+        self.restart(strip_reasoning(text), newest if self.settings.keep_last else ())
+        return Taken("summary")
+
+    def restart(self, summary: str, kept: tuple[Message, ...]) -> None:
+        self.recent = (self.note(f"Summary: {summary}"), *kept) if summary else kept
+        self.segment, self.just_summarized = self.segment + 1, True
+
+    def check_limit(self, summaries: int) -> None:
+        if (limit := self.settings.max_summaries) is not None and summaries > limit:
+            raise ContextFullError(f"the limit of {limit} summaries")
+
+    def instruction(self) -> Message:
+        return self.note(self.settings.instruction or self.default_instruction)
+
+    async def teach(self, prompt: Prompt, expert: Expert, count: Count) -> str:
+        if not prompt.summary:
+            return await expert()
+        return extract(self.task, prompt.messages[len(self.task) : -1], count, prompt.max_tokens)

@@ -1,0 +1,18 @@
+"""A sliding window: the task, and the newest turns that fit."""
+
+from collections.abc import Sequence
+
+from agentgym.contexts.base import Context, Prompt
+from agentgym.contexts.counting import Count
+
+
+class WindowContext(Context):
+    def prompt(self, choices: Sequence[str] | None, count: Count) -> Prompt:
+        recent = self.recent
+        for start in (i for i, message in enumerate(self.recent) if message.role == "assistant"):
+            recent = self.recent[start:]
+            if count(self.task + recent) <= self.settings.room:
+                break
+        self.segment += len(recent) < len(self.recent)
+        self.recent = self.fit(recent, count)
+        return self.action_prompt(self.task + self.recent, choices, count)

@@ -1,0 +1,90 @@
+"""Writing down an episode as it is played."""
+
+import functools
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from agentgym.env import Step
+from agentgym.episode import Episode, Message
+from agentgym.rollout import Rollout
+
+logger = logging.getLogger("agentgym")
+
+
+class Recorder:
+    def __init__(self, episode: Episode) -> None:
+        self.episode = episode
+        # By identity, as a page may repeat. The episode keeps each alive, so no id is reused.
+        self._places = {id(message): place for place, message in enumerate(episode.messages)}
+
+    @classmethod
+    def of(cls, rollout: Rollout, attempt: int) -> "Recorder":
+        episode = Episode(
+            env=rollout.env,
+            options=_as_json(rollout.options),
+            context=rollout.context.changed(),
+            seed=rollout.seed,
+            task=rollout.task,
+            status="error",
+            attempts=attempt,
+        )
+        return cls(episode)
+
+    def fork(self, replayed_tool_calls: int) -> "Recorder":
+        episode = self.episode
+        changes = {
+            "messages": list(episode.messages),
+            "turns": list(episode.turns),
+            "inherited_turns": len(episode.turns),
+            "replayed_tool_calls": replayed_tool_calls,
+        }
+        return Recorder(episode.model_copy(update=changes))
+
+    def place(self, *messages: Message) -> tuple[int, ...]:
+        """Their indices. Those that are new are appended."""
+        for message in messages:
+            if id(message) not in self._places:
+                self._places[id(message)] = len(self.episode.messages)
+                self.episode.messages.append(message)
+        return tuple(self._places[id(message)] for message in messages)
+
+    def finish(self, step: Step) -> None:
+        episode = self.episode
+        episode.status = "terminated" if step.terminated else "truncated"
+        if "success" not in step.info:
+            warn_once(
+                f"{episode.env} puts no 'success' in its last info, so a return above 0 counts."
+            )
+        episode.success = bool(step.info.get("success", episode.total_reward() > 0))
+        episode.info = _as_json(step.info)
+
+    def pay(self, player: int, parts: Mapping[str, float]) -> None:
+        """Add to the last turn's rewards. It is replaced, as a fork's parent may have it too."""
+        if parts and (turns := self.episode.turns):
+            rewards = turns[-1].rewards
+            paid = {**rewards, player: {**rewards.get(player, {}), **parts}}
+            turns[-1] = turns[-1].model_copy(update={"rewards": paid})
+
+
+def step_rewards(step: Step, player: int) -> dict[int, dict[str, float]]:
+    parts = dict(step.reward_parts)
+    rest = step.reward - sum(parts.values())
+    if not parts or abs(rest) > 1e-9:
+        parts["task"] = parts.get("task", 0.0) + rest
+    others = {other: {"task": reward} for other, reward in step.other_rewards.items()}
+    return {**others, player: parts}
+
+
+@functools.lru_cache(maxsize=64)
+def warn_once(message: str) -> None:
+    logger.warning("%s", message)
+
+
+def _as_json(data: Mapping[str, Any]) -> Any:
+    def convert(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+    return to_jsonable_python(dict(data), bytes_mode="base64", fallback=convert)

@@ -1,0 +1,95 @@
+"""What ten times the episode length costs under each context, against the full history.
+
+    python benchmarks/horizon.py [--json]
+
+One update of SmolLM2-135M on games/recall-v0. The model writes the summaries, and the expert makes
+the moves, so that every episode runs to its end. Linux only, as it reads /proc.
+"""
+
+import argparse
+import asyncio
+import dataclasses
+import json
+import multiprocessing
+import re
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from agentgym import Reply, Request
+from agentgym.contexts.settings import ContextSettings
+from agentgym.results import summarize
+from agentgym.rollout import Limits, Rollout
+from agentgym.runner import run_episodes
+from agentgym_train.algorithms.grpo import GRPO
+from agentgym_train.algorithms.settings import GRPOSettings
+from agentgym_train.config import ModelSettings, OptimizerSettings, SamplingSettings
+from agentgym_train.learner import Learner
+from agentgym_train.model.forward import choose_forward
+from agentgym_train.model.language_model import LanguageModel
+from agentgym_train.model.loading import load_pretrained
+from agentgym_train.sampler import Sampler
+from agentgym_train.text.renderer import Renderer
+
+LENGTHS = (16, 160)
+CAP = {"tokens": 192, "reserve": 12}
+CONTEXTS = {"full": {}, "summary": CAP, "indexed": {**CAP, "guide": ""}}
+MODEL = ModelSettings(top_layers=8, tokens_per_pass=256, cache_mb=16)
+
+
+class Guided(Sampler):
+    async def act(self, request: Request) -> Reply:
+        if not request.summary:
+            assert request.ask_expert
+            move = await request.ask_expert()
+            # The last move is left a choice, so that the full history has a token to learn from.
+            choices = [move, "none"] if move.isdecimal() else [move]
+            request = dataclasses.replace(request, choices=choices)
+        return await super().act(request)
+
+
+def megabytes(field: str) -> int:
+    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    assert found
+    return int(found[1]) // 1024
+
+
+def measure(name: str, length: int) -> dict[str, Any]:
+    network, tokenizer = load_pretrained(MODEL)
+    renderer = Renderer(tokenizer, SamplingSettings(rendering="inline", system="Read."), network)
+    forward = choose_forward(LanguageModel(network, MODEL))
+    algorithm = GRPO(GRPOSettings(entropy_bonus=0.01), Learner(forward, OptimizerSettings()))
+    context = ContextSettings(name=name, **CONTEXTS[name])
+    rollout = Rollout("games/recall-v0", 0, 0, options={"length": length}, context=context)
+
+    loaded, started = megabytes("VmRSS"), time.perf_counter()
+    group = asyncio.run(run_episodes([rollout], Guided(forward, renderer), Limits(max_turns=1000)))
+    assert group[0].status == "terminated", group[0].reason
+    Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from here.
+    algorithm.update([group], lr=1e-5)
+    return {
+        "seconds": round(time.perf_counter() - started, 1),
+        "learner_mb": megabytes("VmHWM") - loaded,
+        "peak_tokens": summarize(group).peak_tokens,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--json", action="store_true")
+    arguments, found = parser.parse_args(), {}
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        for name in CONTEXTS:
+            found[name] = {n: pool.submit(measure, name, n).result() for n in LENGTHS}
+            for length, figures in found[name].items():
+                print(f"{name}, {length} pages: {figures}", flush=True)
+    peaks = {name: runs[LENGTHS[-1]]["learner_mb"] for name, runs in found.items()}
+    ratio = peaks.pop("full") / max(peaks.values())
+    said = f"At {LENGTHS[-1]} pages, the full history takes {ratio:.1f} times the memory."
+    print(json.dumps({"ratio": ratio, **found}) if arguments.json else said)
+
+
+if __name__ == "__main__":
+    main()

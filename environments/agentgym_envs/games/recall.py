@@ -1,0 +1,101 @@
+"""A long read, and then a question on one exact fact from early in it."""
+
+import copy
+import random
+import re
+from collections.abc import Sequence
+from typing import Self
+
+from agentgym import AgentGymError, Env, Observation, Step
+from agentgym.actions import strip_reasoning
+from agentgym.seeding import derive_seed
+
+MAX_LENGTH = 100_000
+NEXT = "Next"
+PEOPLE = """Adam Alice Amy Anna Ben Bill Bob Carl Chris Dan David Ed Emma Eric Frank Fred George
+Grace Hans Harry Helen Henry Jack James Jane Jim Joe John Kate Ken Kim Laura Lee Linda Lisa Lucy
+Mark Mary Matt Max Mike Nick Paul Peter Ray Rose Roy Ruth Sam Sarah Scott Simon Steve Sue Ted
+Tim Tom Tony"""
+DEEDS = ("went to", "left", "saw", "found", "passed")
+PLACES = ("mill", "river", "market", "bridge", "farm", "tower", "harbor", "garden")
+_NAMES = PEOPLE.split()
+
+
+class Recall(Env):
+    """Each page is shown once, and any reply turns it. The right code at the end pays 1."""
+
+    fork_kind = "native"
+
+    def __init__(
+        self,
+        length: int = 100,
+        lines: int = 3,
+        facts: int = 4,
+        digits: int = 4,
+        early: float = 0.5,
+        hint: bool = False,
+        prompt: str | None = None,
+    ) -> None:
+        for name, value, most in (
+            ("length", length, MAX_LENGTH),
+            ("lines", lines, 1000),
+            ("facts", facts, len(_NAMES)),
+            ("digits", digits, 64),
+        ):
+            if type(value) is not int or not 1 <= value <= most:
+                raise AgentGymError(f"The option {name} must be 1 to {most:,}, not {value!r:.40}.")
+        if type(early) not in (int, float) or not 0 < early <= 1:
+            raise AgentGymError(f"The option early must be above 0, up to 1, not {early!r:.40}.")
+        if not isinstance(hint, bool) or not isinstance(prompt, str | None):
+            raise AgentGymError("The option hint must be true or false, and prompt must be text.")
+        self.early_lines = max(1, int(length * early)) * lines
+        if facts > self.early_lines:
+            raise AgentGymError(
+                f"{facts} facts do not fit on the {self.early_lines} early lines. Raise length, "
+                "lines or early."
+            )
+        self.length, self.lines, self.facts, self.digits = length, lines, facts, digits
+        self.hint = hint
+        self.prompt = prompt or f"Say {NEXT} to turn each page. At the end I ask for one code."
+
+    async def reset(self, seed: int, task: int | None = None) -> Observation:
+        generator = random.Random(derive_seed("recall", seed))
+        codes = {
+            who: "".join(generator.choices("0123456789", k=self.digits))
+            for who in generator.sample(_NAMES, self.facts)
+        }
+        places = generator.sample(range(self.early_lines), self.facts)
+        facts = (f"{who}'s code is {code}." for who, code in codes.items())
+        self.fact_lines = dict(zip(places, facts, strict=True))
+        self.who, self.code = generator.choice(list(codes.items()))
+        self.seed, self.page = seed, 0
+        hint = f" It will be {self.who}'s." if self.hint else ""
+        return Observation(self.prompt + hint, choices=(NEXT,))
+
+    async def step(self, action: str) -> Step:
+        self.page += 1
+        if self.page <= self.length:
+            return Step(Observation(self._page_text(), choices=(NEXT,)))
+        if self.page == self.length + 1:
+            return Step(Observation(f"What is {self.who}'s code?"))
+        said = set(re.findall(r"[0-9]+", strip_reasoning(action)))  # A list of codes does not win.
+        won = said == {self.code}
+        info = {"success": won, "invalid": len(said) != 1}
+        return Step(Observation(f"It was {self.code}."), float(won), terminated=True, info=info)
+
+    async def expert(self) -> str:
+        return NEXT if self.page <= self.length else self.code
+
+    async def fork(self) -> Self:
+        return copy.copy(self)
+
+    def _page_text(self) -> str:
+        generator = random.Random(derive_seed("recall page", self.seed, self.page))
+        first = (self.page - 1) * self.lines
+        lines = range(first, first + self.lines)
+        return "\n".join(self.fact_lines.get(line) or _chatter(generator) for line in lines)
+
+
+def _chatter(generator: random.Random) -> str:
+    words: Sequence[Sequence[str]] = _NAMES, DEEDS, PLACES
+    return "{} {} the {}.".format(*map(generator.choice, words))

@@ -1,0 +1,36 @@
+description: SmolLM2-135M learns to carry facts through its own summaries (SUPO), on two cores.
+env:
+  id: games/recall-v0
+  options: {length: 8, lines: 1, facts: 2, digits: 2, prompt: Remember each code.}
+updates: 16
+deterministic: true
+model:
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+  top_layers: 8
+sampling:
+  rendering: inline
+  system: Read.
+  max_new_tokens: 4
+context:
+  name: summary
+  tokens: 100
+  reserve: 20
+  instruction: "Sum up:"
+  max_summaries: 7
+warmup: # Enough for the format, so that there are some successes to learn from.
+  source: expert
+  episodes: 24
+  batch_size: 2
+algorithm:
+  groups: 4
+  group_size: 6
+  clip_high: 0.28
+  mask_truncated: true
+  log_kl: false
+optimizer:
+  lr: 3.0e-4
+  lr_warmup: 3
+eval:
+  every: 0
+  episodes: 60
+  context: {max_summaries: null}
