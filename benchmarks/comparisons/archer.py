@@ -35,7 +35,8 @@ COMPARISON = Comparison(
             "eval.every": 3,
         },
         grid({"algorithm.gamma": [0.8, 0.9], "algorithm.entropy_bonus": [0.03, 0.1]}),
-        budget=768,
+        chosen={"algorithm.gamma": 0.9, "algorithm.entropy_bonus": 0.03},
+        budget=1152,
     ),
     baseline=Arm(
         "ppo",
@@ -46,6 +47,7 @@ COMPARISON = Comparison(
             _ppo(2e-3, episodes=16, epochs=2, minibatches=1, gamma=0.95, lam=0.9),
             _ppo(3e-3, episodes=64, epochs=4, minibatches=4, gamma=0.95, lam=0.9),
         ],
+        chosen=_ppo(3e-3, episodes=32, epochs=2, minibatches=2, gamma=1.0, lam=1.0),
     ),
     score="mean_return",
     threshold=-5.0,  # No player that only guesses gets above -6.6.
