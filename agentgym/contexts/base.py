@@ -8,11 +8,11 @@ from agentgym.contexts.settings import ContextSettings
 from agentgym.env import Step
 from agentgym.episode import Message, Turn, TurnKind
 from agentgym.policy import ContextFullError
-from agentgym.tools import cut_middle
 
 Messages = tuple[Message, ...]
 Expert = Callable[[], Awaitable[str]]
 SHORTEST_CUT = 8
+CUT = " [...] "
 
 
 class TaskTooLongError(ContextFullError):
@@ -85,9 +85,12 @@ class Context:
                 raise self._no_room(count, ending)
             longest = limits.index(max(limits))
             limits[longest] = int(limits[longest] * min(0.85, room / size))
-            text = cut_middle(body[longest].content, limits[longest])
-            if len(text) < len(body[longest].content):
-                changes = {"content": text, "from_context": True}
+            text, half = body[longest].content, limits[longest] // 2
+            if 2 * half + len(CUT) < len(text):
+                changes = {
+                    "content": text[:half] + CUT + text[len(text) - half :],
+                    "from_context": True,
+                }
                 fitted[longest] = body[longest].model_copy(update=changes)
         return tuple(fitted)
 

@@ -67,7 +67,7 @@ def test_running_out_of_summaries_truncates_and_they_use_up_no_turns():
 def test_an_observation_longer_than_the_context_loses_its_middle_and_is_stored_whole(name):
     page = "first " + "x " * 100_000 + "last"
     episode = run(policy := summarizer(), ["task", page, "end"], name=name, tokens=150)
-    (cut,) = (text for text in policy.saw(1) if "characters cut" in text)
+    (cut,) = (text for text in policy.saw(1) if "[...]" in text)
     assert (cut[:5], cut[-4:], policy.saw(1)[0]) == ("first", "last", "task")
     assert episode.status == "terminated"
     assert page in [message.content for message in episode.messages]

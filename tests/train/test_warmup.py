@@ -5,12 +5,14 @@ import pytest
 import agentgym
 from agentgym import AgentGymError
 from agentgym.episode_files import write_episodes
-from agentgym.policy import RandomPolicy
+from agentgym.policy import ExpertPolicy, RandomPolicy
 from agentgym_train import demonstrations
+from agentgym_train.algorithms import supervised
 from agentgym_train.recipe import load_config
 from models import make_sampler
 from support import FIXTURES, GAME, SCRIPT, play
 
+RECALL = "games/recall-v0"
 CALL = '<tool_call>\n{"name": "add", "arguments": {"a": 2, "b": 5}}\n</tool_call>'
 
 
@@ -19,7 +21,7 @@ def learn_from(path, **sampling):
     renderer = make_sampler(**sampling)[0].renderer
     examples = demonstrations.read(load_config("grpo", {"warmup": path}).warmup)
     tokenized = demonstrations.tokenize(examples, renderer)
-    trained = [[renderer.codec.decode(ids[-n:]) for ids, n in turns] for turns in tokenized]
+    trained = [[renderer.codec.decode(ids[-n:]) for ids, n, _ in turns] for turns in tokenized]
     return trained, renderer.codec.decode(tokenized[-1][-1][0])
 
 
@@ -52,11 +54,19 @@ def test_stored_episodes_give_their_successes(tmp_path):
     assert learn_from(tmp_path)[0] == wins
 
 
+@pytest.mark.parametrize(("choices", "trained"), [(True, 3), (False, 9)])
+def test_tokens_that_the_choices_force_are_not_learned(choices, trained):
+    sampler, learner, _ = make_sampler(choices=choices)
+    options = {"length": 2, "facts": 1, "digits": 2}  # Three times Next, then two digits.
+    examples = demonstrations.tokenize(play(RECALL, ExpertPolicy(), 1, options), sampler.renderer)
+    assert supervised.imitate(learner, examples, lr=0)["trained_tokens"] == trained
+
+
 def test_stored_ids_are_used_as_they_were_sampled():
     sampler = make_sampler()[0]
     episodes = play(SCRIPT, sampler, 2)
     assert demonstrations.tokenize(episodes, sampler.renderer) == [
-        [(path, len(tokens.sampled)) for _, tokens, path in e.token_paths()] for e in episodes
+        [(path, len(tokens.sampled), None) for _, tokens, path in e.token_paths()] for e in episodes
     ]
 
 

@@ -84,10 +84,12 @@ class Batch:
         self._add_turn(prompt + reply, [0.0] * len(reply), allowed, temperature)
         self.rows += 1
 
-    def add_demonstration(self, turns: Iterable[tuple[list[int], int]]) -> None:
-        """Add a row from each turn's ids, and the count of those at the end that are its reply."""
-        for path, reply_length in turns:
-            self._add_turn(path, [0.0] * reply_length, None, 1.0)
+    def add_demonstration(
+        self, turns: Iterable[tuple[list[int], int, Sequence[Sequence[int]] | None]]
+    ) -> None:
+        """Add a row from each turn's ids, how many at the end are its reply, and their choices."""
+        for path, reply_length, allowed in turns:
+            self._add_turn(path, [0.0] * reply_length, allowed, 1.0)
         self.rows += 1
 
     def _add_turn(

@@ -1,8 +1,9 @@
 """What a supervised warm-up learns from: an expert, stored episodes or chat files."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from agentgym.episode import Episode, Message
 from agentgym.episode_files import parse_episode
@@ -18,8 +19,19 @@ from agentgym_train.text.renderer import Renderer, Transcript
 
 logger = logging.getLogger("agentgym")
 
-Demonstration = list[tuple[list[int], int]]
-"""For each reply to learn: all ids up to its end, and how many of them are the reply."""
+
+class Example(NamedTuple):
+    """One reply to learn."""
+
+    path: list[int]
+    """All ids up to its end."""
+    length: int
+    """How many of them are the reply."""
+    allowed: list[list[int]] | None = None
+    """What each would have been drawn from, if sampling is held to choices."""
+
+
+Demonstration = list[Example]
 
 
 class _CountingExpert(ExpertPolicy):
@@ -65,14 +77,14 @@ def tokenize(examples: Sequence[Episode | Conversation], renderer: Renderer) -> 
     demonstrations, too_long = [], 0
     for example in examples:
         turns = (
-            [turn for p in example.players for turn in reply_paths(example, p, renderer)]
+            [turn for p in example.players for turn in _as_sampled(example, p, renderer)]
             if isinstance(example, Episode)
             else _from_text(
                 ((example.messages[:i], example.messages[i : i + 2]) for i in example.replies),
                 renderer,
             )
         )
-        fitting = [turn for turn in turns if len(turn[0]) <= renderer.max_context]
+        fitting = [turn for turn in turns if len(turn.path) <= renderer.max_context]
         too_long += len(turns) - len(fitting)
         demonstrations += [fitting] if fitting else []
     if too_long:
@@ -85,12 +97,20 @@ def tokenize(examples: Sequence[Episode | Conversation], renderer: Renderer) -> 
     return demonstrations
 
 
+def _as_sampled(episode: Episode, player: int, renderer: Renderer) -> Iterator[Example]:
+    """Tokens that the choices force need not be learned, and would drown out the rest."""
+    turns = (turn for turn in episode.turns if turn.player == player)
+    for turn, example in zip(turns, reply_paths(episode, player, renderer), strict=True):
+        trie = renderer.choice_trie(turn.choices)
+        yield example._replace(allowed=trie and trie.allowed_along(example.path[-example.length :]))
+
+
 def reply_paths(episode: Episode, player: int, renderer: Renderer) -> Demonstration:
     """A player's turns in the ids that were sampled, or failing those, from their text."""
     ours = renderer.codec.fingerprint
     if all(turn.tokens and turn.tokens.tokenizer == ours for turn in episode.turns):
         paths = episode.token_paths()
-        return [(path, len(ids.sampled)) for turn, ids, path in paths if turn.player == player]
+        return [Example(path, len(ids.sampled)) for t, ids, path in paths if t.player == player]
     messages, turns = episode.messages, (each for each in episode.turns if each.player == player)
     pairs = ((episode.shown(turn), messages[turn.message : turn.message + 2]) for turn in turns)
     return _from_text(pairs, renderer)
@@ -107,5 +127,5 @@ def _from_text(
         # Inline, a tool's result follows the call directly, with no end token between.
         ids = renderer.reply_ids(reply.content, closed=not (renderer.inline and calls_tool))
         transcript = renderer.with_reply(prompt, reply.content, ids)
-        turns.append((transcript.ids, len(ids)))
+        turns.append(Example(transcript.ids, len(ids)))
     return turns

@@ -61,11 +61,11 @@ class ReplayBuffer:
         for player in episode.players:
             places = [i for i, turn in enumerate(episode.turns) if turn.player == player]
             paths = reply_paths(episode, player, self.renderer)
-            if any(len(path) > self.renderer.max_context for path, _ in paths):
+            if any(len(path) > self.renderer.max_context for path, *_ in paths):
                 continue  # Only a stored episode can be so long.
-            states = [np.array(path[: len(path) - reply], dtype=np.int32) for path, reply in paths]
+            states = [np.array(path[: len(path) - n], dtype=np.int32) for path, n, _ in paths]
             ends = [*places[1:], len(episode.turns)]
-            for index, (path, _) in enumerate(paths):
+            for index, (path, *_) in enumerate(paths):
                 turns = episode.turns[places[index] : ends[index]]
                 yield Transition(
                     state=states[index],

@@ -19,7 +19,7 @@ context:
   max_summaries: 7
 warmup: # Enough for the format, so that there are some successes to learn from.
   source: expert
-  episodes: 24
+  episodes: 40
   batch_size: 2
 algorithm:
   groups: 4
