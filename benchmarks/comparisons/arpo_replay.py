@@ -18,8 +18,18 @@ COMPARISON = Comparison(
         "eval.every": 5,
     },
     # No task selection: 16 tries would drop three locks in four, and the score is over all of them.
-    method=Arm("arpo-replay", {"algorithm.name": "arpo-replay"}, _GRID),
-    baseline=Arm("grpo", {"algorithm.name": "grpo"}, _GRID),
+    method=Arm(
+        "arpo-replay",
+        {"algorithm.name": "arpo-replay"},
+        _GRID,
+        chosen={"optimizer.lr": 0.0004, "algorithm.entropy_bonus": 0.05},
+    ),
+    baseline=Arm(
+        "grpo",
+        {"algorithm.name": "grpo"},
+        _GRID,
+        chosen={"optimizer.lr": 0.0004, "algorithm.entropy_bonus": 0.05},
+    ),
     score="success_rate",
     threshold=0.5,
     cost="episodes",
