@@ -1,4 +1,4 @@
-"""A tiny model that can search the made-up world, and is careless with outdated facts."""
+"""A tiny model that can search the made-up world, and often loses track of the question."""
 
 import random
 import re
@@ -19,8 +19,6 @@ _MARKUP = (
     " </answer>",
     "\n\n<information>",
     " is ",
-    " was ",
-    ".\n",
     ".</information>\n\n",
     # Whole, or one slip would cost more tokens than the rest of its episode.
     "\n\nWrite <search>query</search> or <answer>...</answer>.\n\n",
@@ -33,20 +31,22 @@ _MARKUP = (
 
 @dataclass(frozen=True)
 class CarelessReader:
-    """Follows the question hop by hop, but takes the current fact only with probability `care`."""
+    """After a result, follows the question with probability `care`, and otherwise does anything."""
 
     care: float
 
     async def act(self, request: Request) -> Reply:
         question, *rest = (message.content for message in request.messages)
         person, *relations = question.removeprefix("Who is ").removesuffix("?").split("'s ")
-        hop = len(rest) // 2
+        hop, generator = len(rest) // 2, random.Random(request.seed)
+        relation = [*relations, None][hop]
         if hop:
-            verb = "is" if random.Random(request.seed).random() < self.care else "was"
-            (person,) = re.findall(rf" {verb} (\w+)", rest[-1])
-        if hop == len(relations):
+            (person,) = re.findall(r" is (\w+)", rest[-1])
+            if generator.random() >= self.care:
+                relation = generator.choice([*world.RELATIONS, None])
+        if relation is None:
             return Reply(f"<answer> {person} </answer>")
-        return Reply(f"<search> {person} {relations[hop]} </search>")
+        return Reply(f"<search> {person} {relation} </search>")
 
 
 def _pieces(texts: Sequence[str]) -> list[str]:
@@ -58,10 +58,17 @@ def _pieces(texts: Sequence[str]) -> list[str]:
 def search_start(hops: int, care: float) -> Start:
     return Start(
         env="search/qa-v0",
-        options={"hops": hops, "top_k": 2, "prompt": "{question}"},
+        options={
+            "hops": hops,
+            "top_k": 1,
+            "outdated": False,
+            "max_turns": hops + 1,
+            "prompt": "{question}",
+        },
         player=CarelessReader(care),
         pieces=_pieces,
-        episodes=8000,
-        steps=1600,
+        episodes=4000,
+        steps=600,
+        layers=2,
         replies_only=True,
     )
