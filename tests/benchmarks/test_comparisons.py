@@ -1,0 +1,50 @@
+"""The declarations of `benchmarks/learning.py` still fit the trainer and the environments."""
+
+import asyncio
+import dataclasses
+from pathlib import Path
+
+import pytest
+
+from agentgym.rollout import Rollout
+from agentgym.runner import run_episodes
+from agentgym_train.recipe import load_config
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(BENCHMARKS)
+    from comparisons import archer, arpo, arpo_replay
+    from comparisons.declaration import Comparison
+
+each_comparison = pytest.mark.parametrize(
+    "comparison",
+    [module.COMPARISON for module in (archer, arpo, arpo_replay)],
+    ids=lambda comparison: comparison.method.name,
+)
+
+
+@each_comparison
+def test_the_trainer_accepts_every_point(comparison: Comparison, tmp_path: Path) -> None:
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text(f"env: {comparison.start.env}\n")
+    for arm in comparison.arms:
+        for point in arm.grid:
+            load_config(str(recipe), {**comparison.settings, **arm.settings, **point})
+
+
+@each_comparison
+def test_the_scripted_player_makes_only_valid_moves(comparison: Comparison) -> None:
+    start = comparison.start
+    rollouts = [Rollout(start.env, seed, seed, options=start.options) for seed in range(10)]
+    for episode in asyncio.run(run_episodes(rollouts, start.player)):
+        assert episode.scored
+        assert not any(turn.invalid for turn in episode.turns)
+
+
+def test_a_smaller_grid_for_the_baseline_is_refused() -> None:
+    baseline = archer.COMPARISON.baseline
+    with pytest.raises(ValueError, match="same size"):
+        dataclasses.replace(
+            archer.COMPARISON, baseline=dataclasses.replace(baseline, grid=baseline.grid[:1])
+        )
