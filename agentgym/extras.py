@@ -14,6 +14,7 @@ EXTRAS = {
     "data": ("pyarrow", "datasets"),
     "mcp": ("mcp",),
     "docker": ("docker",),
+    "ray": ("ray", "pyarrow", "pandas"),
     "tensorboard": ("tensorboard",),
     "wandb": ("wandb",),
 }

@@ -43,7 +43,7 @@ class Playthrough:
         self.prompt: Prompt | None = None
         """What was asked, from `ask` until `act`."""
         self._record, self._strategy = Recorder.of(rollout, attempt), rollout.context
-        self._factory = env_factory(rollout.env, rollout.options)
+        self._factory = rollout.factory or env_factory(rollout.env, rollout.options)
         self._session: Session | None = None
         self._contexts: dict[int, Context] = {}
         self._meters: dict[int, Meter] = {}

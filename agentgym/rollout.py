@@ -1,12 +1,13 @@
 """What is to be played, and within which limits."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import Field
 
 from agentgym.contexts.settings import FULL, ContextSettings
+from agentgym.env import Env
 from agentgym.settings import Settings
 
 
@@ -36,3 +37,5 @@ class Rollout:
     task: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     context: ContextSettings = field(default_factory=lambda: FULL)
+    factory: Callable[[], Env] | None = field(default=None, compare=False, repr=False)
+    """Builds `env` with `options` somewhere else, such as in a cluster's pool."""

@@ -4,10 +4,10 @@ import re
 import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationError
 
 from agentgym.errors import AgentGymError, nearest
 from agentgym.text_files import read_text
@@ -15,6 +15,11 @@ from agentgym.text_files import read_text
 MAX_CHARACTERS = 2**20
 MAX_VALUES = 100_000  # Counted with aliases expanded.
 MAX_DEPTH = 32
+
+Strings = Annotated[
+    list[Annotated[str, StringConstraints(min_length=1)]],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
 
 
 class Settings(BaseModel):

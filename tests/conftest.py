@@ -22,3 +22,33 @@ def vectors(shared):
     """Worked examples of the rules, by name."""
     cases = json.loads((shared / "vectors.json").read_text())["cases"]
     return {case["name"]: case for case in cases}
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    """A folder with a small random Llama and the real tokenizer."""
+    from models import real_tokenizer, small_network  # Not above: most tests need no torch.
+
+    folder, tokenizer = tmp_path_factory.mktemp("small-model"), real_tokenizer()
+    small_network("llama", len(tokenizer), tie_word_embeddings=True).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def quick(small_model):
+    """Overrides that make a recipe run in a moment."""
+    return {
+        "model": small_model,
+        "model.top_layers": 2,
+        "updates": 4,
+        "deterministic": True,
+        "algorithm.groups": 3,
+        "algorithm.group_size": 4,
+        "optimizer.lr": 0.01,
+        "sampling.max_new_tokens": 3,
+        "eval.episodes": 14,
+        "eval.every": 0,
+        "log.progress": False,
+        "log.curve": False,
+    }

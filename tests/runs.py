@@ -8,13 +8,15 @@ from safetensors.torch import load_file
 
 import agentgym
 from agentgym_train.collect.groups import GroupCollector
+from agentgym_train.collect.players import BatchPlayer
 from agentgym_train.collect.tasks import TaskStream, open_sources
 from agentgym_train.recipe import load_config
 
 
 def collector(policy, overrides):
     config = load_config("grpo", {"limits.retry_seconds": 0, **overrides})
-    return GroupCollector(config, policy, TaskStream(asyncio.run(open_sources(config)), seed=0))
+    tasks = TaskStream(asyncio.run(open_sources(config)), seed=0)
+    return GroupCollector(config, BatchPlayer(config, policy), tasks)
 
 
 def metrics(run, kind="train"):

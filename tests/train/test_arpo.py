@@ -14,7 +14,8 @@ from agentgym_train.algorithms.arpo import ARPO
 from agentgym_train.algorithms.settings import ARPOSettings
 from agentgym_train.batch import Batch
 from agentgym_train.collect.branching import Branching
-from agentgym_train.sampler import EntropyProbe, _entropy
+from agentgym_train.replies import EntropyProbe
+from agentgym_train.sampler import _entropy
 from models import (
     gradient,
     make_sampler,
@@ -71,7 +72,7 @@ def ran():
 def make_arpo(**settings):
     sampler, learner, plain = make_sampler()
     settings = ARPOSettings(**{"groups": 2, "group_size": 6, "initial": 2, **settings})
-    return ARPO(settings, learner, 0, sampler), sampler, plain
+    return ARPO(settings, learner), sampler, plain
 
 
 def collect(arpo, sampler, deterministic=True, **options):
@@ -87,9 +88,13 @@ def test_vector_branching_by_the_codes_rule(vectors):
         for when in ("initial", "current")
     )
     arpo, _, _ = make_arpo(rule="code", alpha=given["alpha"], beta=given["beta"])
-    arpo.vocabulary = given["vocab_size"]
-    assert (now - first) / math.log(arpo.vocabulary) == close(case, case["expected"]["delta_h"])
-    assert arpo.fork_probability(now - first) == close(case, case["expected"]["fork_probability"])
+    arpo.rule.vocabulary = given["vocab_size"]
+    assert (now - first) / math.log(arpo.rule.vocabulary) == close(
+        case, case["expected"]["delta_h"]
+    )
+    assert arpo.rule.fork_probability(now - first) == close(
+        case, case["expected"]["fork_probability"]
+    )
 
 
 @pytest.mark.parametrize("credit", ["soft", "hard"])
@@ -129,7 +134,7 @@ def test_the_largest_rises_after_a_tool_result_get_the_slots():
 
     small, fallen, large = Path(1, 9, 1.5), Path(4, 9, 3), Path(0, 0, 1)
     paths = [small, fallen, Path(0, 9, role="user"), large, Path(9)]
-    assert make_arpo()[0].choose(paths) == [large, small]
+    assert make_arpo()[0].rule.choose(paths) == [large, small]
 
 
 def test_a_replys_entropy_is_that_of_its_first_tokens():

@@ -203,7 +203,7 @@ def test_arpo_branches_at_the_first_move_after_a_result_even_across_a_summary():
     options = {"lines": ["Go.", *["one two three four five"] * 4], "role": "tool", "forks": True}
     context = {"name": "summary", "tokens": 50, "reserve": 3, "instruction": "Sum up."}
     overrides = {"env": SCRIPT, "env.options": options, "context": context}
-    arpo = ARPO(settings, learner, 0, sampler)
+    arpo = ARPO(settings, learner)
     (group,) = asyncio.run(arpo.collect(collector(sampler, overrides))).groups
     branches = [
         (e.turns[e.inherited_turns - 1].kind, e.turns[e.inherited_turns].kind) for e in group[1:]

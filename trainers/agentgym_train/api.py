@@ -11,6 +11,7 @@ from agentgym.errors import AgentGymError
 from agentgym.policy import Policy
 from agentgym.settings import validate
 from agentgym.threads import run_sync
+from agentgym_train.cluster.session import ray_session
 from agentgym_train.config import ModelSettings, SamplingSettings
 from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.interrupts import stop_requests
@@ -34,19 +35,28 @@ def train(
     sources = run_sync(check_needs(state))
 
     from agentgym_train import demonstrations
-    from agentgym_train.run.monitor import Monitor
-    from agentgym_train.run.trainer import Trainer
+    from agentgym_train.run.learning import Learning
+    from agentgym_train.run.trainer import lead
+    from agentgym_train.vllm.launch import own_servers
 
     examples = [] if state.before else demonstrations.read(config.warmup)
     with ExitStack() as cleanup:
         cleanup.enter_context(folder.locked())
-        trainer = Trainer(state, folder, sources)
-        rows = folder.rewind(state)
-        folder.write_config(config)
-        monitor = Monitor(config, folder, rows, cleanup)
-        monitor.bar.say(f"Training {config.model.name} on {config.env.id}, in {folder.path}")
-        stop = cleanup.enter_context(stop_requests())
-        if not run_sync(trainer.run(examples, monitor, stop)):
+        urls = config.vllm.urls if config.vllm else []
+        if config.vllm and not urls:
+            urls = cleanup.enter_context(own_servers(config, folder.path))
+        if config.cluster.uses_ray:
+            cleanup.enter_context(ray_session(config))
+        if config.cluster.ranks > 1:
+            from agentgym_train.cluster.launch import train_on_ranks
+
+            finished = train_on_ranks(state, urls, folder, cleanup.enter_context(stop_requests()))
+            checkpoint = folder.last_checkpoint()
+            state = read_state(checkpoint) if checkpoint else state
+        else:
+            learning, stop = Learning(state, folder), cleanup.enter_context(stop_requests())
+            finished = lead(state, learning, folder, sources, examples, urls, stop)
+        if not finished:
             raise KeyboardInterrupt(
                 f"Saved {state.checkpoint_name}. Go on with: "
                 f"agentgym train --out {shlex.quote(str(folder.path))} --resume"

@@ -2,23 +2,21 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from agentgym.contexts.settings import FULL, ContextSettings, overlay
 from agentgym.errors import AgentGymError
 from agentgym.rollout import Limits
-from agentgym.settings import Settings, validate
+from agentgym.settings import Settings, Strings, validate
 from agentgym_train.algorithms.settings import (
     AnyAlgorithm,
     ArCHerSettings,
     GRPOSettings,
     PPOSettings,
 )
+from agentgym_train.cluster.settings import ClusterSettings
+from agentgym_train.vllm.settings import VllmSettings
 
-Strings = Annotated[
-    list[Annotated[str, StringConstraints(min_length=1)]],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-]
 Name = Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]
 MAIN = "env"
 """The name of `env` among the environments of a mix."""
@@ -42,6 +40,9 @@ class ModelSettings(Settings):
     tokens_per_pass: int | None = Field(None, ge=1)
     cache_mb: float = Field(2048, gt=0)
     rows: bool = False
+    checkpointing: bool = False
+    offload: bool = False
+    flex: bool = False
 
 
 class SamplingSettings(Settings):
@@ -111,6 +112,7 @@ class Config(Settings):
     seed: int = 0
     updates: int = Field(100, ge=0)
     deterministic: bool = False
+    staleness: int = Field(0, ge=0, le=64)
     max_error_rate: float = Field(0.25, ge=0, le=1)
     env: EnvSettings
     mix: dict[Name, EnvSettings] = Field(default_factory=dict)
@@ -123,6 +125,13 @@ class Config(Settings):
     eval: EvalSettings = EvalSettings()
     limits: Limits = Limits()
     log: LogSettings = LogSettings()
+    vllm: VllmSettings | None = None
+    cluster: ClusterSettings = ClusterSettings()
+
+    @field_validator("vllm", mode="before")
+    @classmethod
+    def _switched(cls, section: object) -> object:
+        return ({} if section else None) if isinstance(section, bool) else section
 
     @model_validator(mode="after")
     def _can_explore(self) -> Self:
@@ -162,6 +171,38 @@ class Config(Settings):
         except AgentGymError as error:
             raise ValueError(str(error)) from error
         return self
+
+    @model_validator(mode="after")
+    def _layout_fits(self) -> Self:
+        vllm, cluster = self.vllm, self.cluster
+        if cluster.address != "local" and not cluster.uses_ray:
+            raise ValueError(
+                "Nothing would run at cluster.address. Set cluster.workers, pools or ranks."
+            )
+        if ":" in self.model.device and (cluster.ranks > 1 or cluster.workers):
+            raise ValueError("Ray gives each process its GPU. Set model.device=cuda.")
+        if vllm and vllm.share and self.staleness:
+            raise ValueError(
+                "Under vllm.share the servers sleep during an update, so nothing can be sampled "
+                "then. Set staleness=0, or give vLLM cards of its own."
+            )
+        is_remote = cluster.address != "local" and (cluster.workers or cluster.ranks > 1)
+        if vllm and not vllm.urls and is_remote:
+            raise ValueError(
+                "Servers that the trainer starts listen only on this machine. For other nodes, "
+                "start them yourself and list them in vllm.urls."
+            )
+        return self
+
+    @property
+    def off_policy(self) -> bool:
+        """Whether episodes come from other log-probs than the learner's."""
+        return bool(self.vllm or self.staleness)
+
+    @property
+    def detached(self) -> bool:
+        """Whether something other than the learner's own model plays."""
+        return self.off_policy or self.cluster.uses_ray or self.model.offload
 
     def eval_context(self, name: str = "") -> ContextSettings:
         """Training's, with the changes for evaluation, and then those for the named set."""

@@ -12,6 +12,7 @@ from agentgym.policy import ExpertPolicy
 from agentgym.text_files import read_records
 from agentgym_train.chat_files import Conversation, parse_conversation
 from agentgym_train.collect.groups import play
+from agentgym_train.collect.players import BatchPlayer
 from agentgym_train.collect.tasks import Source, TaskStream
 from agentgym_train.config import Config, WarmupSettings
 from agentgym_train.stored import files_to_learn_from
@@ -49,7 +50,8 @@ async def play_expert(
 ) -> list[Episode]:
     tasks = TaskStream(sources, config.seed, purpose="warm-up")
     rollouts = [tasks.draw(1)[1][0] for _ in range(config.warmup.episodes)]
-    return [each for each in await play(rollouts, _CountingExpert(renderer), config) if each.scored]
+    player = BatchPlayer(config, _CountingExpert(renderer))
+    return [each for each in await play(rollouts, player, config) if each.scored]
 
 
 def read(settings: WarmupSettings) -> list[Episode | Conversation]:

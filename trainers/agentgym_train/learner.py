@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +12,7 @@ from agentgym_train.batch import Batch
 from agentgym_train.config import OptimizerSettings
 from agentgym_train.model.forward import Forward
 from agentgym_train.optimizer import Optimizer
-from agentgym_train.tree import Pack, pack_sequences
+from agentgym_train.tree import IDLE, Pack, deal_packs, pack_sequences
 
 LOGITS_PER_CHUNK = 2**22
 
@@ -45,6 +46,7 @@ class StepReport:
 class Learner:
     def __init__(self, forward: Forward, settings: OptimizerSettings) -> None:
         self.forward, self.model, self.settings = forward, forward.model, settings
+        self.ranks = self.model.ranks
         self.optimizer = Optimizer(self.model.trainable, settings)
 
     def step(
@@ -73,20 +75,26 @@ class Learner:
                 entropy[scores.index] = scores.entropy.detach()
             if probe_loss and probes:
                 probe_loss(*self._probe_pack(batch, pack, probes, junction)).backward()
+            if not targets and self.model.wants_shards:  # All ranks reduce the same gradients.
+                first = torch.zeros(1, dtype=torch.int64, device=hidden.device)
+                (0 * self.model.logits(junction[:1], first)).sum().backward()
             hidden.backward(junction.grad)
-            packed_tokens += len(pack.tree)
-        return StepReport(total, self.optimizer.grad_norm(), logp, entropy, packed_tokens)
+            packed_tokens += len(pack.tree) * (IDLE not in pack.paths)
+        ranks, norm = self.ranks, self.optimizer.grad_norm()
+        total, packed_tokens = ranks.total(total), int(ranks.total(packed_tokens))
+        return StepReport(total, norm, ranks.sum(logp), ranks.sum(entropy), packed_tokens)
 
     @torch.no_grad()
     def logprobs(self, batch: Batch, weights: Mapping[str, Tensor] | None = None) -> Tensor:
         """Each target's log-prob, under other trainable `weights` if they are given."""
         logp = torch.zeros(len(batch.targets), device=self.model.device)
-        with self.model.using(weights or {n: p.data for n, p in self.model.trainable.items()}):
+        with self.model.using(weights) if weights else nullcontext():
             for pack, targets, _ in self._packs(batch):
                 hidden = self.forward.pack_hidden(pack)
                 for scores in self._score_pack(batch, pack, targets, hidden):
                     logp[scores.index] = scores.logp
-        return logp
+        self.model.release()
+        return self.ranks.sum(logp)
 
     @torch.no_grad()
     def values(self, batch: Batch, head: Callable[[Tensor], Tensor]) -> Tensor:
@@ -95,16 +103,21 @@ class Learner:
         for pack, _, probes in self._packs(batch):
             index, states = self._probe_pack(batch, pack, probes, self.forward.pack_hidden(pack))
             values[index] = head(states)
-        return values
+        self.model.release()
+        return self.ranks.sum(values)
 
     def _packs(self, batch: Batch) -> Iterator[tuple[Pack, list[int], list[int]]]:
-        """Each pack, with the indices of its targets and of its probes."""
+        """Each of this rank's packs, with the indices of its targets and of its probes."""
         targets, probes = defaultdict(list), defaultdict(list)
         for index, target in enumerate(batch.targets):
             targets[target.sequence].append(index)
         for index, probe in enumerate(batch.probes):
             probes[probe.sequence].append(index)
-        for pack in pack_sequences(batch.sequences, self.forward.pack_budget):
+        ranks, packing = self.ranks, (batch.sequences, self.forward.pack_budget)
+        alone = ranks.size == 1
+        for pack in (
+            pack_sequences(*packing) if alone else deal_packs(*packing, ranks.rank, ranks.size)
+        ):
             yield (
                 pack,
                 [index for sequence in pack.paths for index in targets[sequence]],

@@ -23,6 +23,11 @@ def clipped_loss(
     return torch.where(advantages < 0, torch.minimum(loss, -dual_clip * advantages), loss)
 
 
+def importance_weights(proximal_logp: Tensor, behaviour_logp: Tensor, cap: float) -> Tensor:
+    """For tokens that other weights, or another engine, sampled. Shape: [tokens]."""
+    return ratio(proximal_logp, behaviour_logp).clamp(max=cap)
+
+
 def k3_kl(logp: Tensor, reference_logp: Tensor) -> Tensor:
     """An estimate of KL(policy || reference) that is never negative. Shape: [tokens]."""
     gap = (reference_logp - logp).clamp(-20, 20)

@@ -7,13 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from agentgym_train.config import OptimizerSettings
+from agentgym_train.model import sharding
+from agentgym_train.ranks import ALONE, Ranks
 
 logger = logging.getLogger("agentgym")
 
 
 class Optimizer:
-    def __init__(self, weights: Mapping[str, nn.Parameter], settings: OptimizerSettings) -> None:
-        self.weights, self.settings = weights, settings
+    def __init__(
+        self,
+        weights: Mapping[str, nn.Parameter],
+        settings: OptimizerSettings,
+        replicas: Ranks = ALONE,
+    ) -> None:
+        """Each of the `replicas` holds all of the weights, and a share of their gradient."""
+        self.weights, self.settings, self._replicas = weights, settings, replicas
         self.reset()
 
     def reset(self) -> None:
@@ -26,10 +34,11 @@ class Optimizer:
 
     def grad_norm(self) -> float:
         gradients = [p.grad for p in self.weights.values() if p.grad is not None]
-        return float(torch.nn.utils.get_total_norm(gradients))
+        return float(sharding.whole(torch.nn.utils.get_total_norm(gradients)))
 
     def step(self, lr: float, grad_norm: float | None = None) -> bool:
         """Returns whether the weights moved. Momentum alone does not move them."""
+        self._replicas.sum_gradients(self.weights.values())
         grad_norm = self.grad_norm() if grad_norm is None else grad_norm
         if moves := 0 < grad_norm < float("inf"):
             limit, norm = self.settings.max_grad_norm, torch.tensor(grad_norm)
@@ -53,4 +62,4 @@ class Optimizer:
         for full_name, value in state.items():
             name, _, key = full_name.rpartition("/")
             parameter = self.weights[name]
-            self._adam.state[parameter][key] = value.to(parameter.device, copy=True)
+            self._adam.state[parameter][key] = sharding.like(parameter, value)

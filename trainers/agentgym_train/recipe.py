@@ -19,6 +19,8 @@ _SHORTHANDS = {
     "algorithm": "name",
     "context": "name",
     "warmup": "source",
+    "vllm": "urls",
+    "cluster": "address",
 }
 """`env: ID` stands for `env: {id: ID}`, and so on."""
 
@@ -99,7 +101,8 @@ def _for_context(base: dict[str, Any], change: Any) -> dict[str, Any]:
 def _nest(key: str, value: Any) -> dict[str, Any]:
     if isinstance(value, Path):
         value = str(value)
-    if key in _SHORTHANDS and not isinstance(value, Mapping):
+    is_switch = key == "vllm" and isinstance(value, bool | None)
+    if key in _SHORTHANDS and not isinstance(value, Mapping) and not is_switch:
         value = {_SHORTHANDS[key]: value}
     head, *rest = key.split(".")
     if head == "mix" and len(rest) == 1 and isinstance(value, str):
@@ -115,5 +118,7 @@ def _overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
         below = merged.get(key)
         if isinstance(value, Mapping) and isinstance(below, Mapping):
             value = _overlay(below, value)
+        elif key == "vllm" and value is True and isinstance(below, Mapping):
+            value = below
         merged[key] = value
     return merged

@@ -1,5 +1,8 @@
 """The token tree: sequences that start alike share their nodes."""
 
+import bisect
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -7,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 ROOT = -1
+IDLE = -1
+"""In place of a sequence's index."""
 Nodes = NDArray[np.int64]
 
 
@@ -72,6 +77,35 @@ def pack_sequences(sequences: Sequence[Sequence[int]], budget: int) -> Iterator[
         pack.paths[index], previous = nodes, sequence
     if pack.paths:
         yield pack
+
+
+def deal_packs(
+    sequences: Sequence[Sequence[int]], budget: int, rank: int, ranks: int
+) -> Iterator[Pack]:
+    """One rank's packs. All ranks get equally many, and those of a round are about equally large.
+
+    Ranks go through each layer in step, so one that has run out gets a pack of no sequence.
+    """
+    ordered = sorted(map(list, sequences), reverse=True)
+    shared = [shared_length(*pair) for pair in itertools.pairwise([[], *ordered])]
+
+    def count(limit: int) -> int:
+        packs = size = 0
+        for sequence, known in zip(ordered, shared, strict=True):
+            size += (new := len(sequence) - known)
+            if new and (not packs or size > limit):
+                packs, size = packs + 1, len(sequence)
+        return packs
+
+    places = math.ceil(count(budget) / ranks) * ranks
+    smallest = bisect.bisect_left(range(budget), True, key=lambda limit: count(limit) <= places)
+    packs = sorted(pack_sequences(sequences, smallest), key=lambda pack: -len(pack.tree))
+    for place in range(rank, math.ceil(len(packs) / ranks) * ranks, ranks):
+        if place < len(packs):
+            yield packs[place]
+        else:
+            tree = TokenTree()
+            yield Pack(tree, {IDLE: tree.add([0])}, [IDLE])
 
 
 def shared_length(first: Sequence[int] | Nodes, second: Sequence[int] | Nodes) -> int:

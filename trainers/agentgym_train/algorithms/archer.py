@@ -45,10 +45,10 @@ class ArCHer(Algorithm[ArCHerSettings]):
         networks |= {"baseline": self.baseline} if settings.token_baseline else {}
         self.parts = {name: network.to(self.device) for name, network in networks.items()}
         self.parts["critic_optimizer"] = self.critic_optimizer = Optimizer(
-            dict(self.critic.named_parameters()), learner.settings
+            dict(self.critic.named_parameters()), learner.settings, learner.ranks
         )
         self.parts["baseline_optimizer"] = self.baseline_optimizer = Optimizer(
-            dict(self.baseline.named_parameters()), learner.settings
+            dict(self.baseline.named_parameters()), learner.settings, learner.ranks
         )
 
     async def start(self, collector: GroupCollector) -> list[Episode]:
@@ -79,7 +79,7 @@ class ArCHer(Algorithm[ArCHerSettings]):
 
     def fit_critics(self, replay: Sequence[Transition], generator: random.Random) -> Metrics:
         """The policy stands still meanwhile, so each transition is read and resampled once."""
-        settings, reader = self.settings, self.reader
+        settings, reader, ranks = self.settings, self.reader, self.learner.ranks
         draws = generator.choices(range(len(replay)), k=settings.critic_steps * settings.batch_size)
         distinct, batches = torch.tensor(draws, device=self.device).unique(return_inverse=True)
         drawn = [replay[index] for index in distinct.tolist()]
@@ -96,7 +96,8 @@ class ArCHer(Algorithm[ArCHerSettings]):
         steps = []
         for batch in batches.view(settings.critic_steps, -1):
             totals = torch.zeros(3, device=self.device)
-            for i in batch.split(reader.rows_per_pass):
+            own = batch[ranks.rank :: ranks.size]
+            for i in own.split(reader.rows_per_pass) if len(own) else ():
                 with torch.no_grad():
                     q_goal = q_targets(rewards[i], done[i], self.target.v(nexts[i]), settings.gamma)
                     v_goal, _ = self.target(states[i], followed[i])
@@ -107,7 +108,8 @@ class ArCHer(Algorithm[ArCHerSettings]):
                 totals += torch.stack([loss, q.mean(), v.mean()]).detach() * len(i) / len(batch)
             self.critic_optimizer.step(settings.critic_lr)
             move_target(self.target, self.critic, settings.tau)
-            steps.append(dict(zip(("critic_loss", "q", "v"), totals.tolist(), strict=True)))
+            means = ranks.sum(totals).tolist()
+            steps.append(dict(zip(("critic_loss", "q", "v"), means, strict=True)))
         return mean_metrics(steps)
 
     @torch.no_grad()
@@ -168,18 +170,22 @@ class ArCHer(Algorithm[ArCHerSettings]):
 
         report = self.learner.step(batch, loss, lr)
         self.baseline_optimizer.step(settings.critic_lr)
+        baseline_loss = self.learner.ranks.total(sum(baseline_losses))
         return {
             "loss": report.loss,
             "grad_norm": report.grad_norm,
             "entropy": report.entropy.mean().item(),
             "trained_tokens": len(batch.targets),
             "packed_tokens": report.packed_tokens,
-            **({"baseline_loss": sum(baseline_losses)} if settings.token_baseline else {}),
+            **({"baseline_loss": baseline_loss} if settings.token_baseline else {}),
         }
 
     def _resample(self, drawn: Sequence[Transition], generator: random.Random) -> list[list[int]]:
         prompts = [each.prompt(generator.getrandbits(53)) for each in drawn]
-        return [tokens.sampled for tokens in self.sampler.complete(prompts)]
+        with self.learner.model.gathered():
+            return self.learner.ranks.split(
+                lambda part: [tokens.sampled for tokens in self.sampler.complete(part)], prompts
+            )
 
     def state_dict(self) -> AlgorithmState:
         return AlgorithmState(super().state_dict().tensors, self.buffer.episodes)

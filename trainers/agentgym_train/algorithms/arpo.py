@@ -15,23 +15,20 @@ from agentgym_train.algorithms.settings import ARPOSettings
 from agentgym_train.collect.branching import Branching
 from agentgym_train.collect.groups import Collected, Group, GroupCollector
 from agentgym_train.learner import Learner
-from agentgym_train.sampler import EntropyProbe, Sampler
+from agentgym_train.replies import EntropyProbe
 
 CODE_CANDIDATES = 10
 logger = logging.getLogger("agentgym")
 
 
-class ARPO(GRPO[ARPOSettings]):
-    def __init__(
-        self, settings: ARPOSettings, learner: Learner, seed: int, sampler: Sampler
-    ) -> None:
-        super().__init__(settings, learner, seed)
-        top = CODE_CANDIDATES if settings.rule == "code" else None
-        sampler.probe = EntropyProbe(settings.entropy_tokens, top)
-        self.vocabulary: int = learner.model.config.vocab_size
+class EntropyRule:
+    """Where to branch. It needs no learner, so that a rollout worker can apply it."""
 
-    async def collect(self, collector: GroupCollector) -> Collected:
-        return await collector.collect(self.settings, Branching(self.settings.roots, self.choose))
+    def __init__(self, settings: ARPOSettings, vocabulary: int) -> None:
+        self.settings, self.vocabulary = settings, vocabulary
+        top = CODE_CANDIDATES if settings.rule == "code" else None
+        probe = EntropyProbe(settings.entropy_tokens, top)
+        self.branching = Branching(settings.roots, self.choose, probe)
 
     def choose(self, paths: Sequence[Playthrough]) -> list[Playthrough]:
         settings, anywhere = self.settings, self.settings.branch_after == "any"
@@ -41,15 +38,22 @@ class ARPO(GRPO[ARPOSettings]):
             return [p for p in paths if _coin(p) < self.fork_probability(_rise(p, _last_move(p)))]
         # Measured on the reply to the result, and the largest rises get the slots.
         rises = {path: _rise(path, -1) / self.vocabulary for path in paths}
-        margin = (
-            settings.threshold - settings.alpha
-        )  # Added to alpha, a small rise would round off.
+        margin = settings.threshold - settings.alpha  # Added to alpha, a rise would round off.
         unsure = [path for path in paths if settings.beta * rises[path] > margin]
         return sorted(unsure, key=rises.__getitem__, reverse=True)
 
     def fork_probability(self, rise: float) -> float:
         chance = self.settings.alpha + self.settings.beta * rise / math.log(self.vocabulary)
         return min(1.0, max(0.0, chance))
+
+
+class ARPO(GRPO[ARPOSettings]):
+    def __init__(self, settings: ARPOSettings, learner: Learner, seed: int = 0) -> None:
+        super().__init__(settings, learner, seed)
+        self.rule = EntropyRule(settings, learner.model.config.vocab_size)
+
+    async def collect(self, collector: GroupCollector) -> Collected:
+        return await collector.collect(self.settings, self.rule.branching)
 
     def update(self, groups: Sequence[Group], lr: float, number: int = 1) -> Metrics:
         episodes = [episode for group in groups for episode in group]

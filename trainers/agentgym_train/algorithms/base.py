@@ -36,6 +36,8 @@ class Algorithm(ABC, Generic[S]):
         self.settings, self.learner, self.seed = settings, learner, seed
         self.reference: Mapping[str, Tensor] | None = None
         """The trainable weights when RL began, if the settings need them."""
+        self.off_policy = False
+        """The recorded log-probs are not the learner's, as they are stale or vLLM's."""
         self.parts: dict[str, Stateful] = {}
         """Networks and optimizers of its own, which go into each checkpoint."""
 

@@ -18,7 +18,7 @@ def make_algorithm(
         case kinds.ArCHerSettings():
             return ArCHer(settings, learner, seed, sampler)
         case kinds.ARPOSettings():
-            return ARPO(settings, learner, seed, sampler)
+            return ARPO(settings, learner, seed)
         case kinds.ReplaySettings():
             return ReplayARPO(settings, learner, seed)
         case kinds.PPOSettings():

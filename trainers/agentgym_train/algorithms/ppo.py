@@ -44,7 +44,9 @@ class PPO(Clipped[PPOSettings]):
         with seeded(seed):
             head = TokenHead(learner.model.config.hidden_size, settings.critic_width)
         self.head = head.to(learner.model.device)
-        self.head_optimizer = Optimizer(dict(head.named_parameters()), learner.settings)
+        self.head_optimizer = Optimizer(
+            dict(head.named_parameters()), learner.settings, learner.ranks
+        )
         self.parts = {"critic": self.head, "critic_optimizer": self.head_optimizer}
 
     def update(self, groups: Sequence[Group], lr: float, number: int = 1) -> Metrics:
@@ -89,7 +91,7 @@ class PPO(Clipped[PPOSettings]):
 
         metrics = self.step(batch, advantages, lr, number, critic_loss)
         self.head_optimizer.step(settings.critic_lr)
-        return metrics and {**metrics, "critic_loss": sum(shares)}
+        return metrics and {**metrics, "critic_loss": self.learner.ranks.total(sum(shares))}
 
     def _batch(self, rows: Iterable[Row]) -> Batch:
         batch, skip = Batch(), self.settings.world_tokens == "skip"

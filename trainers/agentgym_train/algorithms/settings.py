@@ -76,6 +76,7 @@ class ClippedSettings(AlgorithmSettings):
     clip_low: float = Field(0.2, gt=0, le=1)
     clip_high: float = Field(0.2, gt=0)
     dual_clip: float | None = Field(3.0, gt=1)
+    max_importance: float | None = Field(2.0, ge=1)
     epochs: int = Field(1, ge=1)
     minibatches: int = Field(1, ge=1)
     kl: float = Field(0.0, ge=0)

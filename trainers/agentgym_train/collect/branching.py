@@ -11,6 +11,7 @@ from agentgym.recorder import warn_once
 from agentgym.rollout import Limits, Rollout
 from agentgym.runner import run_episodes, together
 from agentgym_train.config import Config
+from agentgym_train.replies import EntropyProbe
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Branching:
 
     Each has been asked for its next reply, and has not played it. A fork is asked for its own.
     """
+    probe: EntropyProbe | None = None
+    """What the policy has to measure for that."""
 
 
 async def play_branching(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from agentgym.episode import Episode, Turn
 from agentgym_train.demonstrations import reply_paths
-from agentgym_train.sampler import Prompt
+from agentgym_train.replies import Prompt
 from agentgym_train.text.renderer import Renderer
 
 Ids = NDArray[np.int32]

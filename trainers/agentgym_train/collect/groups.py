@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 
 from agentgym.episode import Episode
 from agentgym.errors import AgentGymError
-from agentgym.policy import Policy
 from agentgym.rollout import Rollout
-from agentgym.runner import run_episodes
 from agentgym_train.algorithms.settings import AlgorithmSettings, DifficultySettings
-from agentgym_train.collect.branching import Branching, play_branching
+from agentgym_train.collect.branching import Branching
+from agentgym_train.collect.players import Player
 from agentgym_train.collect.tasks import TaskStream
 from agentgym_train.config import Config
 
@@ -31,8 +30,8 @@ class Collected:
 
 
 class GroupCollector:
-    def __init__(self, config: Config, policy: Policy, tasks: TaskStream) -> None:
-        self.config, self.policy, self.tasks = config, policy, tasks
+    def __init__(self, config: Config, player: Player, tasks: TaskStream) -> None:
+        self.config, self.player, self.tasks = config, player, tasks
 
     async def collect(
         self, settings: AlgorithmSettings, branching: Branching | None = None
@@ -62,12 +61,8 @@ class GroupCollector:
     async def play(
         self, groups: Sequence[Sequence[Rollout]], branching: Branching | None = None
     ) -> list[Group]:
-        config = self.config
-        if branching:
-            episodes = await play_branching(groups, self.policy, branching, config)
-            _check_errors(episodes, config)
-        else:
-            episodes = await play([each for group in groups for each in group], self.policy, config)
+        episodes = await self.player.play(groups, branching)
+        _check_errors(episodes, self.config)
         in_order = iter(episodes)
         return [list(itertools.islice(in_order, len(group))) for group in groups]
 
@@ -78,10 +73,9 @@ def in_band(group: Group, band: DifficultySettings) -> bool:
     return bool(outcomes) and band.low < statistics.fmean(outcomes) < band.high
 
 
-async def play(rollouts: Sequence[Rollout], policy: Policy, config: Config) -> list[Episode]:
-    episodes = await run_episodes(
-        rollouts, policy, config.limits, deterministic=config.deterministic
-    )
+async def play(rollouts: Sequence[Rollout], player: Player, config: Config) -> list[Episode]:
+    """Outside of any group."""
+    episodes = await player.play([[rollout] for rollout in rollouts])
     _check_errors(episodes, config)
     return episodes
 

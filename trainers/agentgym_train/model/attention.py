@@ -1,6 +1,7 @@
 """Attention over a tree, plugged into unmodified `transformers` models."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from agentgym_train.model import flex
 from agentgym_train.model.plan import Plan
 
 NAME = "agentgym_tree"
@@ -36,6 +38,9 @@ def tree_attention(
     _, heads, _, dim = query.shape
     key_heads = key.shape[1]
     scale = dim**-0.5 if scaling is None else scaling
+    if plan.flex:
+        tiles = plan.flex.tiles(_window(module))
+        return flex.attend(query, key, value, tiles, scale, softcap), None
     # [nodes, key heads, dim]. Without a cache, the pass holds the whole tree in node order.
     keys, values = key[0].transpose(0, 1), value[0].transpose(0, 1)
     if tree_remember:
@@ -46,7 +51,7 @@ def tree_attention(
     queries = query.split([block.queries for block in plan.blocks], dim=2)
     gather = _Gather(plan)
     outputs = []
-    with gather.again_in_backward():
+    with nullcontext() if plan.is_recomputed else gather.again_in_backward():
         for block, k, v, mask in zip(queries, gather(keys), gather(values), masks, strict=True):
             # Heads that share keys are stacked as more queries, so that no key is copied for each.
             q = block.reshape(1, key_heads, -1, dim)

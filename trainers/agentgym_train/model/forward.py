@@ -43,8 +43,18 @@ class Forward(Protocol):
     def load_state_dict(self, state: dict[str, Tensor]) -> None: ...
 
 
-@torch.no_grad()
 def choose_forward(model: LanguageModel) -> Forward:
+    """Also shards the model if it has to be, which can be done only after the trial passes."""
+    forward = _tree_or_rows(model)
+    if model.wants_shards:
+        model.shard()
+    elif isinstance(forward, TreeForward) and model.dtype == torch.float32:
+        fuse(model.network)
+    return forward
+
+
+@torch.no_grad()
+def _tree_or_rows(model: LanguageModel) -> Forward:
     """The tree, if on a small example it computes what the model itself does. Otherwise rows."""
     rows = RowForward(model)
     stem = [3, 1, 4, 1, 5]
@@ -67,10 +77,10 @@ def choose_forward(model: LanguageModel) -> Forward:
         tree = TreeForward(model)
         if not _agree(model, tree.pack_hidden(pack), expected):
             raise NotImplementedError("its results on a tree differ from its own")
-        if model.dtype == torch.float32:
-            fuse(model.network)
         return tree.fresh()
     except Exception as error:  # Whatever an architecture makes of it, rows still work.
+        if model.settings.flex:
+            raise AgentGymError(f"model.flex does not work here: {describe(error)}") from error
         logger.warning("This model runs row by row, which is slower (%s).", describe(error))
         model.network.set_attn_implementation(own_attention)
         return rows

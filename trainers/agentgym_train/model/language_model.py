@@ -1,28 +1,42 @@
 """A `transformers` model with its trainable weights chosen."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import peft
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from transformers.pytorch_utils import Conv1D
 
 from agentgym.errors import AgentGymError
 from agentgym_train.config import ModelSettings
 from agentgym_train.model.linear import linear
+from agentgym_train.model.sharding import Shards, is_sharded, like
+from agentgym_train.ranks import ALONE, Ranks
 
 NEVER = -1e30  # A logit for what may not be sampled. Finite, so that p * log p is 0 and not NaN.
+_ADAPTER_PREFIX = "base_model.model."
 
 
 class LanguageModel:
     def __init__(
-        self, network: Any, settings: ModelSettings, seed: int = 0, train: bool = True
+        self,
+        network: Any,
+        settings: ModelSettings,
+        seed: int = 0,
+        train: bool = True,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self.network, self.settings = network, settings
+        self.network, self.settings, self.ranks = network, settings, ranks
+        self.wants_shards = train and (ranks.size > 1 or settings.offload)
+        self._trunk = _Trunk(network)
+        self._shards: Shards | None = None
         self.config = network.config.get_text_config()
         self.device: torch.device = network.device
         self.dtype: torch.dtype = network.dtype
@@ -44,11 +58,27 @@ class LanguageModel:
         for parameter in self.trainable.values():
             parameter.data = parameter.data.float()  # Small steps would round away in 16 bits.
         network.eval()  # Dropout would make the learner disagree with the sampler.
+        for layer in top if train and settings.checkpointing else ():
+            layer.forward = partial(_checkpointed, layer.forward)
+
+    def shard(self) -> None:
+        top = list(self.layers[self.frozen_layers :])
+        self._shards = Shards(self._trunk, top, self.device, self.dtype, self.settings.offload)
+        self.trainable = {n: p for n, p in self.network.named_parameters() if p.requires_grad}
+
+    def gathered(self) -> AbstractContextManager[None]:
+        """All ranks enter. Inside, each can run the model as often as it likes."""
+        return self._shards.gathered() if self._shards else nullcontext()
+
+    def release(self) -> None:
+        """After passes with no gradient, which leave the embeddings and the head gathered."""
+        if self._shards:
+            self._shards.release()
 
     def run(self, **inputs: Any) -> Any:
         """The model without its head."""
         with self.precision():
-            return self.network.base_model(**inputs)
+            return self._trunk(**inputs)
 
     def precision(self) -> torch.autocast:
         lowered = self.dtype != torch.float32
@@ -89,38 +119,84 @@ class LanguageModel:
     def snapshot(self) -> dict[str, Tensor]:
         return {name: parameter.detach().clone() for name, parameter in self.trainable.items()}
 
+    @torch.no_grad()
+    def assign(self, weights: Mapping[str, Tensor]) -> None:
+        self.release()
+        for name, parameter in self.trainable.items():
+            value = weights[name]
+            is_whole = is_sharded(parameter) and not is_sharded(value)
+            parameter.copy_(like(parameter, value) if is_whole else value)
+
     @contextmanager
     def using(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
         """Stand in for a reference model, which differs only in the trainable weights."""
-        own = {name: parameter.data for name, parameter in self.trainable.items()}
+        if self._shards:  # FSDP holds on to each slice's memory, so the values have to move.
+            own, put = self.snapshot(), self.assign
+        else:
+            own, put = {name: p.data for name, p in self.trainable.items()}, self._point_at
         try:
-            for name, parameter in self.trainable.items():
-                parameter.data = weights[name]
+            put(weights)
             yield
         finally:
-            for name, parameter in self.trainable.items():
-                parameter.data = own[name]
+            put(own)
 
-    def save(self, folder: Path) -> None:
-        """An adapter for `peft`, or a whole model for `transformers`."""
+    def _point_at(self, weights: Mapping[str, Tensor]) -> None:
+        for name, parameter in self.trainable.items():
+            parameter.data = weights[name]
+
+    def save(self, folder: Path, weights: Mapping[str, Tensor] | None = None) -> None:
+        """An adapter for `peft`, or a whole model for `transformers`.
+
+        A sharded model has to be given its whole trainable `weights`.
+        """
+        weights = weights or {name: p.detach() for name, p in self.trainable.items()}
         if self._adapter is None:
-            self.network.save_pretrained(folder)
+            self.release()
+            names = {parameter: name for name, parameter in self.trainable.items()}
+            state = self.network.state_dict(keep_vars=True)
+            state = {k: weights[names[v]] if v in names else v.detach() for k, v in state.items()}
+            self.network.save_pretrained(folder, state_dict=state)
         else:
-            self._adapter.save_pretrained(folder, save_embedding_layers=False)
+            state = {_ADAPTER_PREFIX + name: value for name, value in weights.items()}
+            self._adapter.save_pretrained(folder, state_dict=state, save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)  # An empty model card.
+
+    def export(self, folder: Path, weights: Mapping[str, Tensor]) -> None:
+        """For a server, in the precision that it computes in."""
+        try:
+            self.save(folder, {name: value.to(self.dtype) for name, value in weights.items()})
+        except (OSError, SafetensorError) as error:
+            raise AgentGymError(f"Could not write {folder}: {error}") from error
 
     def restore(self, folder: Path) -> None:
         """Take the trainable weights from what `save` wrote."""
         if self._adapter is None:
             # Through `transformers`, which may rename or merge tensors as it saves them.
-            saved = type(self.network).from_pretrained(folder, dtype=torch.float32).state_dict()
-            with torch.no_grad():
-                for name, parameter in self.trainable.items():
-                    parameter.copy_(saved[name])
+            self.assign(
+                type(self.network).from_pretrained(folder, dtype=torch.float32).state_dict()
+            )
         else:
-            weights = load_file(folder / "adapter_model.safetensors")
-            peft.set_peft_model_state_dict(self._adapter, weights)
+            saved = load_file(folder / "adapter_model.safetensors")
+            keys = {n: _ADAPTER_PREFIX + n.replace(".default.", ".") for n in self.trainable}
+            self.assign({name: saved[key] for name, key in keys.items()})
         self.version += 1
+
+
+class _Trunk(nn.Module):
+    """One module that every pass goes through, and that holds every weight: FSDP's root."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, **inputs: Any) -> Any:
+        return self.network.base_model(**inputs)
+
+
+def _checkpointed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
 
 
 def _find_layers(network: nn.Module, count: int) -> nn.ModuleList:

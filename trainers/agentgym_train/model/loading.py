@@ -2,7 +2,10 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import peft
@@ -11,25 +14,54 @@ import transformers
 from safetensors import SafetensorError
 
 from agentgym.errors import AgentGymError
-from agentgym_train.config import ModelSettings
+from agentgym_train.config import ModelSettings, SamplingSettings
+from agentgym_train.text.renderer import Renderer
 
 
 def load_pretrained(settings: ModelSettings) -> tuple[Any, Any]:
     """The network and its tokenizer. An adapter is merged into the model that it was made for."""
     device = _device(settings.device)
-    dtype = settings.dtype
-    if dtype == "auto":
-        dtype = (
-            "bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "float32"
-        )
     transformers.logging.disable_progress_bar()
-    try:
+    with _loading(settings.name):
         tokenizer = transformers.AutoTokenizer.from_pretrained(settings.name)
-        network = _network(settings.name, getattr(torch, dtype))
+        network = _network(settings.name, getattr(torch, choose_dtype(settings)))
+    return network.to(device), tokenizer
+
+
+def load_renderer(model: ModelSettings, sampling: SamplingSettings) -> Renderer:
+    """For a process that needs none of the weights."""
+    with _loading(model.name):
+        tokenizer, name = transformers.AutoTokenizer.from_pretrained(model.name), model.name
+        while is_adapter(name):
+            name = _base_of(name)
+        config = transformers.AutoConfig.from_pretrained(name)
+        try:
+            generation = transformers.GenerationConfig.from_pretrained(name)
+        except OSError:
+            generation = transformers.GenerationConfig.from_model_config(config)
+    outline = SimpleNamespace(config=config, generation_config=generation)
+    return Renderer(tokenizer, sampling, outline)
+
+
+def choose_dtype(settings: ModelSettings) -> str:
+    if settings.dtype != "auto":
+        return settings.dtype
+    on_gpu = _device(settings.device).type == "cuda"
+    return "bfloat16" if on_gpu and torch.cuda.is_bf16_supported() else "float32"
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).strip().splitlines()[0]
-        raise AgentGymError(f"Could not load the model '{settings.name}': {cause}") from error
-    return network.to(device), tokenizer
+        raise AgentGymError(f"Could not load the model '{name}': {cause}") from error
+
+
+def _base_of(adapter: str) -> str:
+    described = json.loads((Path(adapter) / "adapter_config.json").read_text())
+    return str(described["base_model_name_or_path"])
 
 
 def is_adapter(name: str) -> bool:
@@ -39,8 +71,8 @@ def is_adapter(name: str) -> bool:
 def _network(name: str, dtype: torch.dtype) -> Any:
     if not is_adapter(name):
         return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
-    base = json.loads((Path(name) / "adapter_config.json").read_text())["base_model_name_or_path"]
-    network = peft.PeftModel.from_pretrained(_network(base, dtype), name).merge_and_unload()
+    base = _network(_base_of(name), dtype)
+    network = peft.PeftModel.from_pretrained(base, name).merge_and_unload()
     network.name_or_path = name  # A further adapter belongs on this one, not on the bare base.
     return network
 

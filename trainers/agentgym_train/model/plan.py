@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from agentgym_train.model.flex import TreeMask
 from agentgym_train.tree import Nodes, shared_length
 
 RUN_LENGTH = 128
@@ -95,6 +96,10 @@ class Plan:
         self.blocks = _blocks(runs, STARTING_A_BLOCK.get(device.type, STARTING_A_BLOCK["cuda"]))
         self.key_slots = self._tensor(np.concatenate([n for b in self.blocks for n in b.key_nodes]))
         self.layers_attended = 0
+        self.flex: TreeMask | None = None
+        """Takes the place of the blocks."""
+        self.is_recomputed = False
+        """Under gradient checkpointing, which keeps nothing of a layer anyway."""
         self._masks: dict[tuple[int | None, int, torch.dtype], list[Tensor]] = {}
 
     def masks(self, window: int | None, repeats: int, dtype: torch.dtype) -> list[Tensor]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from agentgym_train.model.attention import Remember
+from agentgym_train.model.flex import TreeMask
 from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.plan import Plan, missing_runs, split_runs
 from agentgym_train.model.state_cache import Cursor, StateCache
@@ -55,7 +56,11 @@ class TreeForward:
             slots[np.concatenate(leaves)] = np.concatenate(cached)
             below = self.cache.rows["frozen"][torch.from_numpy(slots)]
         runs = missing_runs(leaves, np.zeros(len(pack.tree), dtype=bool))
-        return self._run_top(pack.tree, Plan(runs, self.model.device), below, remember=None)
+        plan, settings = Plan(runs, self.model.device), self.model.settings
+        plan.is_recomputed = settings.checkpointing
+        if settings.flex:
+            plan.flex = TreeMask(pack.tree.parents, plan.positions)
+        return self._run_top(pack.tree, plan, below, remember=None)
 
     def frozen_hidden(self, sequences: Sequence[list[int]]) -> list[Tensor]:
         paths = self.cache.locate([Cursor(tokens) for tokens in sequences])
@@ -157,9 +162,9 @@ def _bypassed(layers: Iterable[nn.Module], instead: Callable[[Tensor], Tensor]) 
         return instead(hidden_states)
 
     for layer in layers:
-        vars(layer)["forward"] = forward
+        vars(layer)["_call_impl"] = forward  # Not `forward`, or FSDP's hooks would gather them.
     try:
         yield
     finally:
         for layer in layers:
-            del vars(layer)["forward"]
+            del vars(layer)["_call_impl"]

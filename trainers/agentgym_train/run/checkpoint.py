@@ -4,6 +4,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from agentgym.episode_files import read_episodes, write_episodes
 from agentgym.errors import AgentGymError
@@ -16,10 +17,16 @@ ALGORITHM = "algorithm.safetensors"
 BUFFER = "buffer.jsonl.gz"
 
 
-def write_checkpoint(folder: Path, algorithm: Algorithm[AlgorithmSettings]) -> None:
+def write_checkpoint(
+    folder: Path,
+    algorithm: Algorithm[AlgorithmSettings],
+    weights: dict[str, Tensor],
+    moments: dict[str, Tensor],
+) -> None:
+    """Tensors are stored whole, so any number of ranks can resume from them."""
     learner = algorithm.learner
-    learner.model.save(folder)
-    save_file(learner.optimizer.state_dict(), folder / OPTIMIZER)
+    learner.model.save(folder, weights)
+    save_file(moments, folder / OPTIMIZER)
     save_file(learner.forward.state_dict(), folder / JOURNAL)
     if algorithm.has_state:
         state = algorithm.state_dict()
@@ -32,7 +39,8 @@ def read_checkpoint(folder: Path, algorithm: Algorithm[AlgorithmSettings]) -> No
     try:
         learner.model.restore(folder)
         learner.optimizer.load_state_dict(load_file(folder / OPTIMIZER))
-        learner.forward.load_state_dict(load_file(folder / JOURNAL))
+        if learner.ranks.size == 1:  # It serves only an exact resume.
+            learner.forward.load_state_dict(load_file(folder / JOURNAL))
         if algorithm.has_state:
             episodes = list(read_episodes(folder / BUFFER))
             algorithm.load_state_dict(AlgorithmState(load_file(folder / ALGORITHM), episodes))

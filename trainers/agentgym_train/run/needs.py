@@ -19,6 +19,8 @@ async def check_needs(state: RunState) -> dict[str, Source]:
     """Returns what training draws from."""
     config, algorithm = state.config, state.config.algorithm
     extras.require("train")
+    if config.cluster.uses_ray:
+        extras.require("ray")
     for extra in ("tensorboard", "wandb"):
         if getattr(config.log, extra):
             extras.require(extra)

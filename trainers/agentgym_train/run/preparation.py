@@ -1,6 +1,7 @@
 """Deciding what a run is, and refusing what cannot work, before any model loads."""
 
 import functools
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ _FIXED = (
     "model.top_layers",
 )
 """What the stored weights and scores depend on, so a resumed run cannot change it."""
+_LEFTOVER = re.compile(r"\.|vllm-\d+\.log$")
 
 
 def unused_folder(recipe: str) -> Path:
@@ -49,7 +51,7 @@ def prepare_state(
     started = folder.config_file.exists() and folder.metrics_file.exists()
     if checkpoint:
         raise AgentGymError(f"{folder.path} holds a run. Add --resume, or choose another --out.")
-    if not started and any(not file.name.startswith(".") for file in folder.path.glob("*")):
+    if not started and any(not _LEFTOVER.match(file.name) for file in folder.path.glob("*")):
         raise AgentGymError(f"{folder.path} is not empty, and holds no run. Choose another --out.")
     if recipe is None and not (resume and started):
         raise AgentGymError(f"Name a recipe: there is no run to resume in {folder.path}.")

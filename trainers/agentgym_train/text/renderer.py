@@ -43,7 +43,9 @@ class Renderer:
         kind = InlineTemplate if self.inline else ChatTemplate
         self._template = kind(tokenizer, settings.template_options)
 
-        positions = getattr(network.config.get_text_config(), "max_position_embeddings", None)
+        config = network.config.get_text_config()
+        self.vocabulary: int = config.vocab_size
+        positions = getattr(config, "max_position_embeddings", None)
         self.max_context = min(filter(None, (settings.max_context, positions)), default=32_768)
         self._max_observation = settings.max_observation_tokens or self.max_context // 2
 

@@ -1,0 +1,1 @@
+"""Running on Ray: rollout workers, environment pools and the learner's ranks."""

@@ -1,0 +1,134 @@
+"""Hands units to the rollout workers, and replaces those that are lost."""
+
+import asyncio
+import contextlib
+import logging
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError
+
+from agentgym.episode import Episode
+from agentgym.errors import AgentGymError
+from agentgym.recorder import Recorder
+from agentgym_train.cluster.pools import Pools
+from agentgym_train.cluster.session import gpus_for_each
+from agentgym_train.cluster.worker import EPISODES, Published, Worker
+from agentgym_train.collect.players import Unit
+from agentgym_train.config import Config
+from agentgym_train.replies import Weights
+
+LOST = (RayActorError, ObjectLostError, OutOfMemoryError)
+logger = logging.getLogger("agentgym")
+
+
+class Workers:
+    def __init__(self, config: Config, pools: Pools | None) -> None:
+        self._config, self._pools = config, pools
+        self._kind: Any = ray.remote(Worker).options(
+            num_cpus=config.cluster.cpus,
+            num_gpus=0 if config.vllm else gpus_for_each(config),
+            max_concurrency=config.limits.concurrency + 100,
+            scheduling_strategy="SPREAD",
+        )
+        self._all: set[Any] = set()
+        self._ready: list[Any] = []
+        self._refusal: str | None = None
+        self._starting: set[asyncio.Task[None]] = set()
+        self._published: Published = (-1, None)
+        for _ in range(config.cluster.workers):
+            self._hire()
+
+    async def publish(self, weights: Weights) -> None:
+        self._published = weights.version, ray.put(weights)
+        for actor in list(self._ready):
+            actor.load.remote(self._published)
+
+    async def play(self, unit: Unit) -> list[Episode]:
+        """Seeds are keyed by the rollout, so any worker would have played it the same way."""
+        for attempt in range(self._config.limits.retries + 1):
+            actor = await self._worker_for(unit)
+            try:
+                answer = await actor.play.remote(unit, self._published)
+            except LOST:
+                self._lose(actor)
+                if await self._may_have_written(unit):
+                    why = "Its worker was lost. Playing it again would repeat its side effects."
+                    return _failed(unit, attempt + 1, why)
+                continue
+            if isinstance(answer, str):
+                raise AgentGymError(answer)
+            episodes = EPISODES.validate_json(answer)
+            for episode in episodes:
+                episode.attempts += attempt
+            return episodes
+        return _failed(unit, attempt + 1, "Its worker was lost on every attempt.")
+
+    async def close(self) -> None:
+        for task in self._starting:
+            task.cancel()
+        for actor in self._all:
+            ray.kill(actor)
+
+    async def _worker_for(self, unit: Unit) -> Any:
+        """A group stays on one worker, whose cache then holds its prompt."""
+        deadline = asyncio.get_running_loop().time() + self._config.cluster.wait_seconds
+        while not self._ready:
+            if self._refusal:
+                raise AgentGymError(f"A rollout worker could not start: {self._refusal}")
+            if asyncio.get_running_loop().time() > deadline:
+                raise AgentGymError(
+                    "No rollout worker started within cluster.wait_seconds. Each needs "
+                    "cluster.cpus CPUs, and without vLLM, a GPU if the cluster has any."
+                )
+            await asyncio.sleep(0.1)
+        return self._ready[unit.group % len(self._ready)]
+
+    async def _may_have_written(self, unit: Unit) -> bool:
+        for _ in range(self._config.cluster.workers + 1):  # A node takes several with it.
+            actor = await self._worker_for(unit)
+            try:
+                return bool(await actor.has_side_effects.remote(unit))
+            except LOST:
+                self._lose(actor)
+            except RayError:
+                break
+        return True
+
+    def _lose(self, actor: Any) -> None:
+        if actor in self._all:
+            logger.warning("A rollout worker was lost. Another is being started.")
+            self._all.remove(actor)
+            with contextlib.suppress(ValueError):
+                self._ready.remove(actor)
+            ray.kill(actor)
+            self._hire()
+
+    def _hire(self) -> None:
+        """With no room on the cluster it waits, and the others play on."""
+        actor = self._kind.remote()
+        self._all.add(actor)
+        self._starting.add(task := asyncio.create_task(self._start(actor)))
+        task.add_done_callback(self._starting.discard)
+
+    async def _start(self, actor: Any) -> None:
+        pools = self._pools.actors if self._pools else []
+        try:
+            refusal = await actor.start.remote(
+                self._config.model_dump_json(), str(Path.cwd()), pools
+            )
+        except LOST:
+            await asyncio.sleep(1)
+            return self._lose(actor)
+        except RayError as error:
+            refusal = str(error).strip().splitlines()[-1]
+        if refusal:
+            self._refusal = refusal
+        else:
+            self._ready.append(actor)
+
+
+def _failed(unit: Unit, attempts: int, reason: str) -> list[Episode]:
+    episodes = [Recorder.of(rollout, attempts).episode for rollout in unit.rollouts]
+    return [episode.model_copy(update={"reason": reason}) for episode in episodes]

@@ -1,0 +1,59 @@
+"""A policy apart from the learner's, which plays units in this process or in a worker's."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from agentgym.episode import Episode
+from agentgym.rollout import Rollout
+from agentgym_train.algorithms.arpo import EntropyRule
+from agentgym_train.algorithms.settings import ARPOSettings
+from agentgym_train.collect.players import BatchPlayer, Unit
+from agentgym_train.config import Config
+from agentgym_train.model.forward import choose_forward
+from agentgym_train.model.language_model import LanguageModel
+from agentgym_train.model.loading import load_pretrained, load_renderer
+from agentgym_train.replies import TokenPolicy, Weights
+from agentgym_train.sampler import Sampler
+from agentgym_train.text.renderer import Renderer
+from agentgym_train.vllm.client import Server
+from agentgym_train.vllm.sampler import VllmSampler
+
+Place = Callable[[Rollout], Awaitable[Rollout]]
+"""Says where a rollout's environment runs."""
+
+
+class Desk:
+    def __init__(self, config: Config, policy: TokenPolicy, place: Place | None = None) -> None:
+        self._config, self._place = config, place
+        self._training, self._evaluation = policy, policy.at(config.eval.temperature)
+        self._version, self._loading = -1, asyncio.Lock()
+        settings, vocabulary = config.algorithm, policy.renderer.vocabulary
+        is_arpo = isinstance(settings, ARPOSettings)
+        self._branching = EntropyRule(settings, vocabulary).branching if is_arpo else None
+
+    async def load(self, version: int, fetch: Callable[[], Awaitable[Weights]]) -> None:
+        """Fetches the weights only if they are newer than its own."""
+        async with self._loading:
+            if version > self._version:
+                await self._training.load(await fetch())
+                self._version = version
+
+    async def play(self, unit: Unit) -> list[Episode]:
+        policy = (self._evaluation if unit.evaluates else self._training).for_group(unit.group)
+        rollouts = [await self._place(each) if self._place else each for each in unit.rollouts]
+        branching = self._branching if unit.branches else None
+        return await BatchPlayer(self._config, policy).play([rollouts], branching)
+
+    async def close(self) -> None:
+        await self._training.close()
+
+
+def own_policy(config: Config) -> TokenPolicy:
+    """Clients of vLLM, or a second copy of the model. Neither has the run's weights yet."""
+    if config.vllm:
+        servers = [Server(url, config.vllm) for url in config.vllm.urls]
+        return VllmSampler(servers, load_renderer(config.model, config.sampling))
+    settings = config.model.model_copy(update={"offload": False, "checkpointing": False})
+    network, tokenizer = load_pretrained(settings)
+    forward = choose_forward(LanguageModel(network, settings))
+    return Sampler(forward, Renderer(tokenizer, config.sampling, network))
