@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import random
 
 import torch
 import transformers
@@ -111,6 +112,35 @@ def token_episode(turns, reward=0.0, status="terminated"):
     return Episode(
         env="t", seed=0, messages=messages, turns=made, status=status, success=reward >= 1
     )
+
+
+def random_episodes(seed, count=8, prompt_length=9):
+    """They share prompts and turns, branch in mid-turn, and sometimes rewrite their history."""
+    generator = random.Random(seed)
+
+    def tokens(most):
+        return generator.choices(range(3, 6), k=generator.randint(1, most))
+
+    prompts = [generator.choices(range(50), k=prompt_length) for _ in range(2)]
+    episodes = []
+    for _ in range(count):
+        turns, length = [], 0
+        for index in range(generator.randint(1, 4)):
+            reused = generator.choice([length, length, length // 2])
+            context, sampled = tokens(4) if index else generator.choice(prompts), tokens(3)
+            allowed = [generator.choice([[token], [3, 4, 5], [9, token]]) for token in sampled]
+            turns.append(
+                {
+                    "reused": reused,
+                    "context": context,
+                    "sampled": sampled,
+                    "allowed": generator.choice([None, allowed]),
+                    "temperature": generator.choice([1.0, 0.7]),
+                }
+            )
+            length = reused + len(context) + len(sampled)
+        episodes.append(token_episode(turns))
+    return episodes
 
 
 def gradient(network):

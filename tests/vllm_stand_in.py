@@ -1,4 +1,4 @@
-"""A stand-in for vLLM over a small model, for what a CPU's real server cannot do or is too slow for.
+"""A stand-in for vLLM over a small model, for what a real server on a CPU cannot do, or not soon.
 
 As a program, it takes the arguments of `vllm serve`.
 """

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import agentgym
-from agentgym_train.recipe import load_config
 from agentgym_train.ranks import ALONE, Ranks
+from agentgym_train.recipe import load_config
 from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.learning import Learning
 from agentgym_train.run.state import RunState

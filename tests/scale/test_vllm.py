@@ -10,7 +10,8 @@ import pytest
 
 import agentgym
 import vllm_stand_in
-from agentgym import AgentGymError, Message, Request
+from agentgym import AgentGymError, Request
+from agentgym.episode import Message
 from agentgym_train.config import ModelSettings, SamplingSettings
 from agentgym_train.model.loading import load_renderer
 from agentgym_train.recipe import load_config

@@ -16,7 +16,8 @@ import pytest
 import torch
 
 import agentgym
-from agentgym import Message, Request
+from agentgym import Request
+from agentgym.episode import Message
 from agentgym.rollout import Rollout
 from agentgym_train.batch import Batch
 from agentgym_train.recipe import load_config

@@ -1,0 +1,40 @@
+"""Environments that take time, or take their process down."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from agentgym_envs.games.guess_number import GuessNumber
+
+
+class Slow(GuessNumber):
+    def __init__(self, seconds=0.0, log=None):
+        super().__init__()
+        self.seconds, self.log = seconds, log
+
+    async def step(self, action):
+        self._note("+")
+        await asyncio.sleep(self.seconds)
+        self._note("-")
+        return await super().step(action)
+
+    def _note(self, sign):
+        if self.log:
+            with Path(self.log).open("a") as file:
+                file.write(f"{sign} {os.getpid()}\n")
+
+
+class Fatal(GuessNumber):
+    """The first step ever taken ends the process. Each step is noted in `log`."""
+
+    def __init__(self, log, side_effects):
+        super().__init__()
+        self.log, self.side_effects = Path(log), side_effects
+
+    async def step(self, action):
+        is_first = not self.log.exists()
+        with self.log.open("a") as file:
+            file.write(action + "\n")
+        if is_first:
+            os._exit(1)
+        return await super().step(action)
