@@ -10,11 +10,7 @@ import argparse
 import asyncio
 import dataclasses
 import json
-import multiprocessing
-import re
 import time
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from agentgym import Reply, Request
@@ -31,6 +27,7 @@ from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.loading import load_pretrained
 from agentgym_train.sampler import Sampler
 from agentgym_train.text.renderer import Renderer
+from processes import apart, forget_peak, megabytes
 
 LENGTHS = (16, 160)
 CAP = {"tokens": 192, "reserve": 12}
@@ -49,12 +46,6 @@ class Guided(Sampler):
         return await super().act(request)
 
 
-def megabytes(field: str) -> int:
-    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    assert found
-    return int(found[1]) // 1024
-
-
 def measure(name: str, length: int) -> dict[str, Any]:
     network, tokenizer = load_pretrained(MODEL)
     renderer = Renderer(tokenizer, SamplingSettings(rendering="inline", system="Read."), network)
@@ -66,7 +57,7 @@ def measure(name: str, length: int) -> dict[str, Any]:
     loaded, started = megabytes("VmRSS"), time.perf_counter()
     group = asyncio.run(run_episodes([rollout], Guided(forward, renderer), Limits(max_turns=1000)))
     assert group[0].status == "terminated", group[0].reason
-    Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from here.
+    forget_peak()
     algorithm.update([group], lr=1e-5)
     return {
         "seconds": round(time.perf_counter() - started, 1),
@@ -79,12 +70,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--json", action="store_true")
     arguments, found = parser.parse_args(), {}
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        for name in CONTEXTS:
-            found[name] = {n: pool.submit(measure, name, n).result() for n in LENGTHS}
-            for length, figures in found[name].items():
-                print(f"{name}, {length} pages: {figures}", flush=True)
+    for name in CONTEXTS:
+        found[name] = {length: apart(measure, name, length) for length in LENGTHS}
+        for length, figures in found[name].items():
+            print(f"{name}, {length} pages: {figures}", flush=True)
     peaks = {name: runs[LENGTHS[-1]]["learner_mb"] for name, runs in found.items()}
     ratio = peaks.pop("full") / max(peaks.values())
     said = f"At {LENGTHS[-1]} pages, the full history takes {ratio:.1f} times the memory."

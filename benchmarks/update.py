@@ -7,7 +7,6 @@ keeps its defaults, runs once before each of those, and is judged by its middle 
 
 import argparse
 import json
-import os
 import resource
 import statistics
 import subprocess
@@ -28,6 +27,7 @@ from agentgym_train.learner import Learner
 from agentgym_train.model.forward import choose_forward
 from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.loading import load_pretrained
+from iterations.peer import as_rows, train_with_trl
 from workloads import GROUP_SIZE, GROUPS, MODEL, WORKLOADS, load_groups
 
 RANK, LR = 16, 1e-6
@@ -64,75 +64,28 @@ def _record_logprobs(learner: Learner, groups: list[Any]) -> None:
 
 
 def run_trl(workload: str, updates: int, scratch: str, size: int) -> dict[str, Any]:
-    os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
-    import datasets
-    import transformers
-    import trl
-
     groups = load_groups(workload)
 
     def rollout(prompts: list[str], trainer: Any) -> dict[str, Any]:
         members = [iter(group) for group in groups]
-        rows = [_as_row(next(members[int(prompt)])) for prompt in prompts]
-        return {key: [row[key] for row in rows] for key in rows[0]}
+        return as_rows([next(members[int(prompt)]) for prompt in prompts])
 
-    def reward(episode_return: list[float], **_: Any) -> list[float]:
-        return episode_return
-
-    class Stopwatch(transformers.TrainerCallback):
-        def on_step_begin(self, *_: Any, **__: Any) -> None:
-            self.started = time.perf_counter()
-
-        def on_step_end(self, *_: Any, **__: Any) -> None:
-            seconds.append(time.perf_counter() - self.started)
-
-    seconds: list[float] = []
     network, tokenizer = load_pretrained(SETTINGS)
-    config = trl.GRPOConfig(
+    seconds, trainer = train_with_trl(
+        peft.PeftModel.from_pretrained(network, scratch, is_trainable=True),
+        tokenizer,
+        rollout,
+        GROUPS,
+        GROUP_SIZE,
         output_dir=f"{scratch}/trl",
-        use_cpu=True,
-        bf16=False,
-        gradient_checkpointing=False,
         per_device_train_batch_size=size,
         gradient_accumulation_steps=GROUPS * GROUP_SIZE // size,
-        num_generations=GROUP_SIZE,
         max_completion_length=2048,
-        loss_type="dapo",  # The token mean over the whole batch, as here.
         learning_rate=LR,
         max_steps=updates,
-        logging_steps=1,
-        save_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
     )
-    trainer = trl.GRPOTrainer(
-        model=peft.PeftModel.from_pretrained(network, scratch, is_trainable=True),
-        processing_class=tokenizer,
-        args=config,
-        train_dataset=datasets.Dataset.from_dict({"prompt": [str(i) for i in range(GROUPS)]}),
-        reward_funcs=reward,
-        rollout_func=rollout,
-        callbacks=[Stopwatch()],
-    )
-    trainer.train()
     grad_norm = float(trainer.state.log_history[0]["grad_norm"])
     return {"seconds": seconds, "grad_norm": grad_norm, "micro_batch": size}
-
-
-def _as_row(episode: Any) -> dict[str, Any]:
-    """One row for the whole episode, with the world's tokens masked."""
-    turns = list(episode.token_paths())
-    path, prompt = turns[-1][2], len(turns[0][1].context)
-    mask = [0] * len(path)
-    for _, tokens, turn_path in turns:
-        mask[len(turn_path) - len(tokens.sampled) : len(turn_path)] = [1] * len(tokens.sampled)
-    return {
-        "prompt_ids": path[:prompt],
-        "completion_ids": path[prompt:],
-        "logprobs": [0.0] * (len(path) - prompt),
-        "env_mask": mask[prompt:],
-        "episode_return": episode.total_reward(),
-    }
 
 
 def measure(side: str, workload: str, *arguments: Any) -> dict[str, Any]:

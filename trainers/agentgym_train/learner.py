@@ -14,7 +14,7 @@ from agentgym_train.model.forward import Forward
 from agentgym_train.optimizer import Optimizer
 from agentgym_train.tree import IDLE, Pack, deal_packs, pack_sequences
 
-LOGITS_PER_CHUNK = 2**22
+LOGITS_PER_CHUNK = {"cpu": 2**22, "cuda": 2**28}
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Learner:
             sharers = kinds.setdefault((target.allowed is not None, target.temperature), {})
             sharers.setdefault((node, target.allowed or ()), []).append(index)
 
-        size = max(1, LOGITS_PER_CHUNK // self.model.config.vocab_size)
+        size = max(1, LOGITS_PER_CHUNK[hidden.device.type] // self.model.config.vocab_size)
         for (restricted, temperature), sharers in kinds.items():
             distributions = list(sharers)
             for start in range(0, len(distributions), size):

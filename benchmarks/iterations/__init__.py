@@ -1,0 +1,1 @@
+"""The workloads of `benchmarks/iteration.py`, and its two sides."""

@@ -1,0 +1,110 @@
+"""What both sides train on, as a recipe with changes.
+
+Both sample from the whole vocabulary, as TRL's loss cannot be held to choices. So that the model
+plays by the rules all the same, it is first warmed up, and both start from those weights.
+"""
+
+import random
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import agentgym
+from agentgym import Env, Observation, Step
+from agentgym_envs.games.guess_number import GuessNumber
+from agentgym_envs.games.recall import DEEDS, PEOPLE, PLACES
+
+COMMON = {
+    "deterministic": False,
+    "model.device": "cpu",
+    "model.dtype": "float32",
+    "sampling.choices": False,
+    "sampling.rendering": "inline",
+    "algorithm.baseline": "standardize",
+    "algorithm.entropy_bonus": 0.0,
+    "algorithm.kl": 0.0,
+    "algorithm.log_kl": False,
+    "optimizer.lr": 1e-6,  # The policy stays as it is, and so does the share of tokens in common.
+    "limits.concurrency": 512,
+    "warmup.source": None,
+    "eval.every": 0,
+    "eval.episodes": 1,
+    "log.checkpoint_every": 1000,
+    "log.curve": False,
+    "log.progress": False,
+}
+
+
+class BlindGuessing(GuessNumber):
+    """Its expert guesses uniformly, as at the start of training, when episodes share the least."""
+
+    async def reset(self, seed: int, task: int | None = None) -> Observation:
+        self.generator = random.Random(f"guesses {seed}")
+        return await super().reset(seed, task)
+
+    async def expert(self) -> str:
+        return self.generator.choice(self.choices)
+
+
+class Story(Env):
+    """One long reply to a prompt that never comes again."""
+
+    async def reset(self, seed: int, task: int | None = None) -> Observation:
+        words = map(random.Random(seed).choice, (PEOPLE.split(), DEEDS, PLACES))
+        return Observation(
+            "{} {} the {} on day {}. Write a long story of it.".format(*words, seed % 9973)
+        )
+
+    async def step(self, action: str) -> Step:
+        return Step(Observation(""), action.count("e") / 100, True, info={"success": True})
+
+
+@dataclass(frozen=True)
+class Workload:
+    recipe: str
+    settings: dict[str, Any]
+    warmup: dict[str, Any]
+    iterations: int
+    target: float
+
+
+WORKLOADS = {
+    "game": Workload(
+        "quickstart",
+        {"sampling.max_new_tokens": 2},
+        {"env": f"{__name__}:BlindGuessing", "warmup.episodes": 480, "warmup.batch_size": 16},
+        iterations=10,
+        target=10,
+    ),
+    "search": Workload(
+        "search",
+        {"env.options.top_k": 3, "algorithm.groups": 4},
+        {"warmup.episodes": 64, "warmup.batch_size": 4},
+        iterations=4,
+        target=3,
+    ),
+    "long": Workload(
+        "grpo",
+        {
+            "env": f"{__name__}:Story",
+            "model.top_layers": None,
+            "sampling.max_new_tokens": 128,
+            "algorithm.groups": 2,
+            "algorithm.group_size": 8,
+        },
+        {},
+        iterations=2,
+        target=1,
+    ),
+}
+
+
+def starting_settings(workload: Workload, folder: Path) -> dict[str, Any]:
+    settings = {**COMMON, **workload.settings}
+    if workload.warmup:
+        warmup = {"warmup.source": "expert", "warmup.lr": 1e-3, "updates": 0, **workload.warmup}
+        out = Path(tempfile.mkdtemp(dir=folder))
+        agentgym.train(workload.recipe, {**settings, **warmup}, out=out)
+        settings["model.name"] = str((out / "model").resolve())
+    return settings
