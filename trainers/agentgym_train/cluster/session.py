@@ -68,7 +68,7 @@ def enter_folder(folder: str) -> None:
         os.chdir(folder)
 
 
-def _local_resources(config: Config) -> dict[str, int]:
+def _local_resources(config: Config) -> dict[str, Any]:
     """To Ray a CPU is only a count, so a laptop can try a layout that is larger than it is."""
     cluster, vllm = config.cluster, config.vllm
     wanted = cluster.cpus * (cluster.ranks + cluster.workers + cluster.pools)

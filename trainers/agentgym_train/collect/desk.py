@@ -28,8 +28,8 @@ class Desk:
         self._training, self._evaluation = policy, policy.at(config.eval.temperature)
         self._version, self._loading = -1, asyncio.Lock()
         settings, vocabulary = config.algorithm, policy.renderer.vocabulary
-        is_arpo = isinstance(settings, ARPOSettings)
-        self._branching = EntropyRule(settings, vocabulary).branching if is_arpo else None
+        rule = EntropyRule(settings, vocabulary) if isinstance(settings, ARPOSettings) else None
+        self._branching = rule.branching if rule else None
 
     async def load(self, version: int, fetch: Callable[[], Awaitable[Weights]]) -> None:
         """Fetches the weights only if they are newer than its own."""

@@ -6,7 +6,7 @@ unequally often, and could not gather them in step.
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -31,7 +31,8 @@ class Shards:
         offload: bool,
     ) -> None:
         if not dist.is_initialized():  # One rank, which is sharded only to offload.
-            dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
+            store = dist.HashStore()  # type: ignore[attr-defined]
+            dist.init_process_group(store=store, rank=0, world_size=1)
         pinned = CPUOffloadPolicy(pin_memory=device.type == "cuda")
         options: dict[str, Any] = {
             "mesh": init_device_mesh(device.type, (dist.get_world_size(),)),
@@ -77,7 +78,7 @@ def whole(tensor: Tensor) -> Tensor:
     """A sharded tensor comes back on the CPU. All ranks must ask for it."""
     if not isinstance(tensor, DTensor):
         return tensor
-    return tensor.to(tensor.device_mesh.device_type).full_tensor().cpu()
+    return cast(DTensor, tensor.to(tensor.device_mesh.device_type)).full_tensor().cpu()
 
 
 def like(parameter: Tensor, value: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import os
 import typing
 from collections.abc import Callable
 from pathlib import Path
+from types import GenericAlias
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import safetensors.torch
@@ -36,7 +37,8 @@ from agentgym_train.run.state import RunState
 from agentgym_train.sampler import Sampler
 from agentgym_train.text.renderer import Renderer
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 Method = Callable[Concatenate["Learning", P], R]
 _JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 _ARGUMENTS: dict[str, TypeAdapter[Any]] = {}
@@ -44,7 +46,8 @@ _ARGUMENTS: dict[str, TypeAdapter[Any]] = {}
 
 def on_all_ranks(method: Method[P, R]) -> Method[P, R]:
     kinds = [kind for name, kind in typing.get_type_hints(method).items() if name != "return"]
-    adapter = _ARGUMENTS[method.__name__] = TypeAdapter(tuple[*kinds], config=_JSON)
+    adapter: TypeAdapter[Any] = TypeAdapter(GenericAlias(tuple, tuple(kinds)), config=_JSON)
+    _ARGUMENTS[method.__name__] = adapter
 
     @functools.wraps(method)
     def announced(self: "Learning", /, *args: P.args, **kwargs: P.kwargs) -> R:

@@ -76,8 +76,9 @@ class DetachedStage(Stage):
         if settings:
             servers = [Server(url, settings) for url in settings.urls]
             self._sync = WeightSync(servers, self.config, folder / ".served")
-            for each in (*servers, self._sync):
-                self._cleanup.push_async_callback(each.close)
+            for server in servers:
+                self._cleanup.push_async_callback(server.close)
+            self._cleanup.push_async_callback(self._sync.close)
         # In a thread, so that episodes go on meanwhile. CUDA's device is set thread by thread.
         device = learning.model.device
         choose = (lambda: torch.cuda.set_device(device)) if device.type == "cuda" else None
