@@ -22,17 +22,19 @@ COMPARISON = Comparison(
         "eval.episodes": 100,
         "eval.every": 3,
     },
-    method=Arm("arpo", {"algorithm.name": "arpo"}, _TREES),
+    method=Arm("arpo", {"algorithm.name": "arpo"}, _TREES, chosen=_TREES[0]),
     baseline=Arm(
         "grpo",
         {"algorithm.name": "grpo"},
         grid({"optimizer.lr": _RATES, "algorithm.group_size": [4, 8]}),
+        chosen={"optimizer.lr": 1e-3, "algorithm.group_size": 4},
     ),
     controls=[
         Arm(
             "random branching",
             {"algorithm.name": "arpo", "algorithm.rule": "code", "algorithm.beta": 0.0},
             _TREES,
+            chosen=_TREES[0],
         )
     ],
     score="success_rate",

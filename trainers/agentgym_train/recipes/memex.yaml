@@ -1,4 +1,4 @@
-description: SmolLM2-135M learns to file facts and read them back (Memex), on two cores.
+description: SmolLM2-135M learns to file a fact and read it back (Memex), on two cores.
 base: supo
 env:
   options: {length: 5}
@@ -7,18 +7,19 @@ sampling:
   max_new_tokens: 10
 context:
   name: indexed
-  tokens: 150
-  reserve: 46
+  tokens: 138
+  reserve: 34
   threshold: 88
   guide: "" # The warm-up shows the calls, so the prompt need not.
   instruction: "Compress:"
-  max_summaries: null
+  max_summaries: 3
 warmup:
-  episodes: 40
+  episodes: 80
 algorithm:
   groups: 3
   mask_truncated: false
 eval:
   episodes: 48
+  context: {max_summaries: 3}
 limits:
-  max_turns: 14
+  max_turns: 11

@@ -1,8 +1,8 @@
-description: SmolLM2-135M learns to carry facts through its own summaries (SUPO), on two cores.
+description: SmolLM2-135M learns to carry a fact through its own summaries (SUPO), on two cores.
 env:
   id: games/recall-v0
-  options: {length: 8, lines: 1, facts: 2, digits: 2, prompt: Remember each code.}
-updates: 16
+  options: {length: 8, lines: 1, facts: 1, early: 0.4, digits: 2, prompt: Remember each code.}
+updates: 24
 deterministic: true
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -21,6 +21,7 @@ warmup: # Enough for the format, so that there are some successes to learn from.
   source: expert
   episodes: 40
   batch_size: 2
+  lr: 1.0e-3
 algorithm:
   groups: 4
   group_size: 6
