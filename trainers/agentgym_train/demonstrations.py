@@ -102,7 +102,8 @@ def _as_sampled(episode: Episode, player: int, renderer: Renderer) -> Iterator[E
     turns = (turn for turn in episode.turns if turn.player == player)
     for turn, example in zip(turns, reply_paths(episode, player, renderer), strict=True):
         trie = renderer.choice_trie(turn.choices)
-        yield example._replace(allowed=trie and trie.allowed_along(example.path[-example.length :]))
+        allowed = trie.allowed_along(example.path[-example.length :]) if trie else None
+        yield example._replace(allowed=allowed)
 
 
 def reply_paths(episode: Episode, player: int, renderer: Renderer) -> Demonstration:
