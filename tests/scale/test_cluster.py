@@ -118,7 +118,6 @@ def test_more_ranks_than_the_cluster_has_room_for(cluster, quick, tmp_path):
         ({"cluster.ranks": 2, "model.device": "cuda:1"}, "Ray gives each"),
         ({"vllm.share": True, "staleness": 1}, "sleep during an update"),
         ({"vllm": True, "cluster": "auto", "cluster.workers": 2}, "only on this machine"),
-        ({"vllm": "http://a:1", "vllm.gpus": 2}, "not for urls"),
         ({"vllm.gpus": 3, "vllm.tensor_parallel": 2}, "a multiple of"),
     ],
 )

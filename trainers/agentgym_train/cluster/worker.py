@@ -27,7 +27,9 @@ class Worker:
         parsed = Config.model_validate_json(config)
         self._pools = Pools(pools, parsed.cluster.wait_seconds) if pools else None
         try:
-            self._desk = Desk(parsed, own_policy(parsed), self._pools.place if self._pools else None)
+            self._desk = Desk(
+                parsed, own_policy(parsed), self._pools.place if self._pools else None
+            )
         except AgentGymError as error:
             return str(error)
         return None

@@ -69,7 +69,7 @@ class DetachedStage(Stage):
     def __init__(self, learning: Learning, folder: Path, urls: list[str]) -> None:
         super().__init__(learning)
         if self.config.vllm:  # The run's own config must not keep the ports of this start.
-            attached = self.config.vllm.attached(urls)
+            attached = self.config.vllm.model_copy(update={"urls": urls})
             self.config = self.config.model_copy(update={"vllm": attached})
         self._cleanup, self.published = contextlib.AsyncExitStack(), Weights(-1)
         settings, self._sync = self.config.vllm, None

@@ -7,7 +7,13 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 from agentgym.settings import Settings, Strings
 
 Url = Annotated[str, StringConstraints(pattern=r"^https?://[^\s@?]+$")]
-_FOR_OWN_SERVERS = {"command", "arguments", "gpus", "tensor_parallel", "memory", "start_seconds"}
+
+
+def _as_words(value: object) -> object:
+    """YAML reads the 64 of `[--max-num-seqs, 64]` as a number."""
+    if isinstance(value, str):
+        return value.split()
+    return [str(word) for word in value] if isinstance(value, list) else value
 
 
 class VllmSettings(Settings):
@@ -19,9 +25,7 @@ class VllmSettings(Settings):
     seconds: float = Field(600, gt=0)
     tolerance: float = Field(0.1, gt=0)
     command: Strings = Field(default_factory=lambda: ["vllm", "serve"], min_length=1)
-    arguments: Annotated[list[str], BeforeValidator(lambda v: _as_words(v))] = Field(
-        default_factory=list
-    )
+    arguments: Annotated[list[str], BeforeValidator(_as_words)] = Field(default_factory=list)
     gpus: int = Field(1, ge=0)
     tensor_parallel: int = Field(1, ge=1)
     share: bool = False
@@ -30,21 +34,8 @@ class VllmSettings(Settings):
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
-        if self.urls and (own := _FOR_OWN_SERVERS & self.model_dump(exclude_defaults=True).keys()):
-            raise ValueError(f"{min(own)} is for servers that the trainer starts, not for urls.")
         if self.gpus % self.tensor_parallel:
             raise ValueError(
                 f"gpus={self.gpus} must be a multiple of tensor_parallel={self.tensor_parallel}."
             )
         return self
-
-    def attached(self, urls: list[str]) -> Self:
-        kept = self.model_dump(exclude=_FOR_OWN_SERVERS)
-        return self.model_validate({**kept, "urls": urls})
-
-
-def _as_words(value: object) -> object:
-    """YAML reads the 64 of `[--max-num-seqs, 64]` as a number."""
-    if isinstance(value, str):
-        return value.split()
-    return [str(word) for word in value] if isinstance(value, list) else value
