@@ -1,7 +1,9 @@
 """Scoring a policy on seeds that training never draws."""
 
+import logging
 import numbers
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,6 +21,8 @@ from agentgym.seeding import derive_seed
 from agentgym.session import Session
 from agentgym.settings import validate
 from agentgym.threads import run_sync
+
+logger = logging.getLogger("agentgym")
 
 
 def evaluate(
@@ -50,6 +54,10 @@ def evaluate(
     played = run_sync(run_episodes(rollouts, policy, checked_limits, on_episode=on_episode))
     if save is not None:
         write_episodes(save, played)
+    reasons = Counter(each.reason for each in played if each.status == "truncated" and each.reason)
+    for reason, count in reasons.most_common(1):
+        hint = " That is limits.max_turns." if reason.endswith(" turns") else ""
+        logger.warning("%d of %d episodes were cut short: %s.%s", count, episodes, reason, hint)
     return summarize(played)
 
 

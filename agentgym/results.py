@@ -53,6 +53,7 @@ class Result(Record):
         scores = "".join(f"{name} {mean:.3f}, " for name, mean in self.scores.items())
         if self.context:
             scores += f"{self.mean_segments:.1f} contexts of up to {self.peak_tokens} tokens, "
+        if self.truncated:
             scores += f"{self.truncated} truncated, "
         return (
             f"success {self.success_rate:.3f} (95%: {self.ci95[0]:.3f} to {self.ci95[1]:.3f}), "

@@ -102,8 +102,10 @@ def _parse(text: str, source: str) -> Any:
         return None if node is None else loader.construct_document(node)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        tabs = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
-        raise AgentGymError(f"{source}{line}: not valid YAML ({error.problem}).{tabs}") from error
+        hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        if (place := text.find("\xa0")) >= 0:
+            hint += f" Line {text.count(chr(10), 0, place) + 1} has a non-breaking space."
+        raise AgentGymError(f"{source}{line}: not valid YAML ({error.problem}).{hint}") from error
     except (yaml.YAMLError, ValueError) as error:
         raise AgentGymError(f"{source}: not valid YAML ({str(error).splitlines()[0]}).") from error
     except RecursionError as error:
@@ -134,7 +136,7 @@ def _explain(model: type[Settings], problem: Mapping[str, Any]) -> str:
     if problem["type"] == "missing":
         return f"The setting '{key}' is required."
     if problem["type"] == "value_error":
-        return f"{key + ': ' if key else ''}{problem['ctx']['error']}"
+        return f"{key + ': ' if key not in ('', 'name') else ''}{problem['ctx']['error']}"
     if problem["type"] == "model_type":
         below = [known for known in _keys(model, place) if known.startswith(f"{key}.")]
         return f"'{key}' is a group of settings: {', '.join(below)}."

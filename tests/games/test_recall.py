@@ -50,3 +50,9 @@ def test_bad_options_are_named(options, message):
 def test_it_conforms():
     done = cli("check", RECALL)
     assert done.returncode == 0, done.stdout
+
+
+def test_an_evaluation_says_which_limit_cut_it_short(caplog):
+    result = agentgym.evaluate("games/recall-v0", "expert", episodes=2, options={"length": 300})
+    assert "2 truncated" in str(result)
+    assert "limits.max_turns" in caplog.text

@@ -62,9 +62,10 @@ def test_a_file_builds_on_a_recipe_and_another_environment_drops_its_options(tmp
 
 
 def test_the_manual_names_every_setting():
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("training.md", "contexts.md"))
+    pages = "training.md", "contexts.md", "cluster.md", "vllm.md"
+    manual = "".join((ROOT / "docs" / page).read_text() for page in pages)
     documented = set(re.findall(r"`([\w.]+)`", manual))
-    for section, value in Config(env={"id": "x"}).model_dump().items():
+    for section, value in Config(env={"id": "x"}, vllm=True).model_dump().items():
         keys = [f"{section}.{key}" for key in value] if isinstance(value, dict) else [section]
         assert set(keys) <= documented
 

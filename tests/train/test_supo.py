@@ -247,3 +247,9 @@ def test_memex_trains_on_the_mcp_example(quick, tmp_path, monkeypatch):
 def test_a_combination_that_makes_no_sense_is_refused(quick, overrides, message, tmp_path):
     with pytest.raises(AgentGymError, match=message):
         agentgym.train("supo", {**quick, **overrides}, out=tmp_path)
+
+
+def test_a_run_whose_task_never_fits_is_stopped(quick, tmp_path):
+    changes = {**quick, "context.tokens": 24, "context.reserve": 8}
+    with pytest.raises(agentgym.AgentGymError, match=r"Raise context\.tokens"):
+        agentgym.train("supo", changes, out=tmp_path)

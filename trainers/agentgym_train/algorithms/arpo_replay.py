@@ -36,8 +36,8 @@ class ReplayARPO(GRPO[ReplaySettings]):
             if not any(solved):
                 raise AgentGymError(
                     f"The starting policy solved none of the {len(solved)} tasks of "
-                    f"{source.env.id} in {tries} tries each. Give it a warm-up, or more "
-                    "algorithm.select_tries."
+                    f"{source.env.id} in {tries} tries each. Start again with a longer warm-up or "
+                    "more algorithm.select_tries, or with 0 of them to keep every task."
                 )
             self.selected[name] = list(itertools.compress(source.tasks, solved))
             played += itertools.chain(*groups)

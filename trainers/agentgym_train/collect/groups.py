@@ -88,3 +88,8 @@ def _check_errors(episodes: Sequence[Episode], config: Config) -> None:
             f"retries, which is over max_error_rate={config.max_error_rate:g}. "
             f"The first failed with {errors[0].reason}"
         )
+    if episodes and all(each.status == "truncated" and not each.turns for each in episodes):
+        raise AgentGymError(
+            f"No episode got as far as its first turn: {episodes[0].reason}. Raise context.tokens "
+            "or sampling.max_context, or shorten the task."
+        )

@@ -50,6 +50,9 @@ class Monitor:
                 name: summarize(episodes).model_dump(include=_BY_SOURCE)
                 for name, episodes in collected.by_source.items()
             }
+        has_cost = getattr(self.config.algorithm, "tool_cost", None)
+        if update == 1 and has_cost and not played.tool_calls:
+            logger.warning("No tool was called, so algorithm.tool_cost has had nothing to count.")
         signs = collapse_signs([*self.rows, row])
         row["warnings"] = [message for name, message in signs.items() if name not in self._signs]
         self._signs = signs

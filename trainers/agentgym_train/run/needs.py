@@ -1,5 +1,8 @@
 """What a run needs of the machine, its environments and its files, checked before a model loads."""
 
+import logging
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 from agentgym import extras
@@ -13,6 +16,8 @@ from agentgym_train.collect.tasks import Source, open_sources
 from agentgym_train.config import Config
 from agentgym_train.run.state import RunState
 from agentgym_train.stored import stored_episodes
+
+logger = logging.getLogger("agentgym")
 
 
 async def check_needs(state: RunState) -> dict[str, Source]:
@@ -37,7 +42,7 @@ async def check_needs(state: RunState) -> dict[str, Source]:
                 "from each seed. Give it a task file, or a pool of seeds such as env.pool=128."
             )
     if isinstance(algorithm, ArCHerSettings) and algorithm.offline and not state.before:
-        _check_offline(Path(algorithm.offline), algorithm.buffer)
+        _check_offline(Path(algorithm.offline), algorithm.buffer, sources)
     return sources
 
 
@@ -58,9 +63,13 @@ async def _try_out(source: Source, config: Config, warms_up: bool) -> None:
         await play.close()
 
 
-def _check_offline(path: Path, capacity: int) -> None:
-    turns = sum(len(episode.turns) for episode in stored_episodes(path))
-    if not turns:
+def _check_offline(path: Path, capacity: int, sources: Mapping[str, Source]) -> None:
+    by_env = Counter[str]()
+    for episode in stored_episodes(path):
+        by_env[episode.env] += len(episode.turns)
+    if others := by_env.keys() - {source.env.id for source in sources.values()}:
+        logger.warning("%s holds episodes of %s, which is not this run's env.", path, min(others))
+    if not (turns := by_env.total()):
         raise AgentGymError(f"algorithm.offline: {path} holds no scored episode of training.")
     if turns > capacity:
         raise AgentGymError(

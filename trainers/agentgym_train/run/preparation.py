@@ -1,10 +1,13 @@
 """Deciding what a run is, and refusing what cannot work, before any model loads."""
 
 import functools
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from agentgym.errors import AgentGymError, suggest
 from agentgym_train.algorithms.settings import ArCHerSettings
@@ -95,7 +98,8 @@ def _resumed_state(
     for key in (*_FIXED, *(f"algorithm.{name}" for name in state.config.algorithm.fixed)):
         old, new = (functools.reduce(getattr, key.split("."), c) for c in (state.config, config))
         if old != new:
-            raise AgentGymError(f"A resumed run cannot change {key}. It was {old!r}.")
+            was = json.dumps(to_jsonable_python(old))
+            raise AgentGymError(f"A resumed run cannot change {key}. It was {was}.")
     if config.updates < state.update:
         raise AgentGymError(f"The run has had {state.update} updates, so updates cannot be fewer.")
     if state.before and config.algorithm.needs_reference and not folder.reference_file.exists():

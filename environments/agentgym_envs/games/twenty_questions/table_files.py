@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import logging
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,6 +30,8 @@ _TRUTH = {
     **dict.fromkeys(("no", "n", "false", "f", "0", "0.0"), False),
 }
 _OPENINGS = {"is": "Is it", "can": "Can it", "has": "Does it have", "does": "Does it"}
+_VERB = re.compile(r"([a-z]+[^aeiou])ies|([a-z]+(?:ch|sh|ss|x|o))es|([a-z]+[^su])s")
+logger = logging.getLogger("agentgym")
 
 
 def read_table(source: object) -> Table:
@@ -82,7 +86,9 @@ def _truth(place: str, column: str, cell: object) -> bool:
     text = "" if cell is None else str(cell).strip()
     if text.lower() not in _TRUTH:
         found = f"holds '{text:.40}'" if text else "is empty"
-        raise AgentGymError(f"{place}: '{column:.60}' {found}. Write yes or no.")
+        is_name = column.strip().lower() in NAME_COLUMNS
+        advice = "The names must be the first column." if is_name else "Write yes or no."
+        raise AgentGymError(f"{place}: '{column:.60}' {found}. {advice}")
     return _TRUTH[text.lower()]
 
 
@@ -96,7 +102,11 @@ def _attribute(heading: str) -> Attribute:
         question = f"{first.capitalize()} {others}"
     elif opening and others:
         question = f"{opening} {others}"
+    elif others and (verb := _VERB.fullmatch(first.lower())):
+        question = f"Does it {verb[1] + 'y' if verb[1] else verb[2] or verb[3]} {others}"
     else:
+        if _VERB.fullmatch(first.lower()):  # It could be `swims` or `legs`.
+            logger.warning("'%s' is asked as 'Is it %s?'. Write a question instead.", first, first)
         question = f"Is it {first.lower() if first.istitle() else first} {others}".strip()
     return Attribute(f"{question}?", tuple(filter(None, map(str.strip, rest.split("/")))))
 
