@@ -1,8 +1,7 @@
 """A whole iteration (sampling, environments and the update), here and in TRL's GRPOTrainer.
 
-TRL runs once with each of its settings, and is judged by its fastest sampling plus its fastest
-update. AgentGym keeps its defaults. Its first iteration is cold, and the median of the last third
-is warm.
+TRL's update is judged by its fastest size of micro-batch. AgentGym keeps its defaults. Its first
+iteration is cold, and the median of the last third is warm.
 """
 
 import argparse
@@ -19,31 +18,26 @@ from iterations import ours, peer
 from iterations.workloads import WORKLOADS, Workload, starting_settings
 from processes import apart
 
-TRL_SETTINGS = ((2, False), (8, True))
-"""The micro-batch, and whether generation uses continuous batching."""
+MICRO_BATCHES = (2, 8)
 
 
 def compare(workload: Workload, folder: Path) -> dict[str, Any]:
     settings = apart(starting_settings, workload, folder) | {"updates": workload.iterations}
-    config, tried = load_config(workload.recipe, settings), []
     runs = apart(ours.iterations, workload.recipe, settings, folder / "ours")
     rate = apart(ours.matmul_rate)
-    for micro_batch, continuous in TRL_SETTINGS:
-        found = apart(peer.iteration, config, folder, micro_batch, continuous)
-        tried.append({"micro_batch": micro_batch, "continuous": continuous, **found})
-    best = {key: min(run[key] for run in tried) for key in ("sample_seconds", "update_seconds")}
+    trl = apart(peer.iteration, load_config(workload.recipe, settings), folder, MICRO_BATCHES)
     later = runs[-max(1, len(runs) // 3) :]
     cold, warm = runs[0], {key: statistics.median(run[key] for run in later) for key in runs[0]}
     return {
-        "ratio": sum(best.values()) / cold["seconds"],
-        "warm_ratio": sum(best.values()) / warm["seconds"],
+        "ratio": trl["seconds"] / cold["seconds"],
+        "warm_ratio": trl["seconds"] / warm["seconds"],
         "target": workload.target,
         "matmul_share": statistics.median(r["update_flops"] / r["update_seconds"] for r in runs)
         / rate,
         "matmul_gflops": rate / 1e9,
         "cold": cold,
         "warm": warm,
-        "trl": {"seconds": sum(best.values()), **best, "tried": tried},
+        "trl": trl,
     }
 
 

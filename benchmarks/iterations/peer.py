@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,44 +58,51 @@ class Generating:
             reply.set_result(ids)
 
 
-def iteration(
-    config: Config, scratch: Path, micro_batch: int, continuous: bool
-) -> dict[str, float]:
-    """TRL keeps nothing from one iteration to the next, so one is timed."""
+def iteration(config: Config, scratch: Path, micro_batches: Sequence[int]) -> dict[str, Any]:
+    """TRL keeps nothing from one iteration to the next, so one is timed.
+
+    The update is then run again on the same episodes, at each other size of micro-batch.
+    """
     network, tokenizer = load_pretrained(config.model)
     renderer = Renderer(tokenizer, config.sampling, network)
     tasks = TaskStream(asyncio.run(open_sources(config)), config.seed)
     groups, size, found = config.algorithm.groups, config.algorithm.group_size, {}
+    rows: dict[str, list[Any]] = {}
 
     def rollout(prompts: list[str], trainer: Any) -> dict[str, Any]:
+        if rows:
+            return dict(rows)
         started = time.perf_counter()
         drawn = {prompt: iter(tasks.draw(size)[1]) for prompt in dict.fromkeys(prompts)}
         rollouts, policy = [next(drawn[p]) for p in prompts], Generating(trainer, renderer)
         episodes = asyncio.run(run_episodes(rollouts, policy, config.limits, deterministic=True))
         found["sample_seconds"] = time.perf_counter() - started
-        rows = as_rows(episodes)
+        rows.update(as_rows(episodes))
         found["tokens"] = sum(map(len, rows["prompt_ids"] + rows["completion_ids"]))
-        return rows
+        return dict(rows)
 
     LanguageModel(load_pretrained(config.model)[0], config.model).save(scratch / "adapter")
     model = peft.PeftModel.from_pretrained(network, scratch / "adapter", is_trainable=True)
     network(network.dummy_inputs["input_ids"]).logits.sum().backward()  # Pages the weights in.
     network.zero_grad()
-    (seconds,), _ = train_with_trl(
-        model,
-        tokenizer,
-        rollout,
-        groups,
-        size,
-        output_dir=str(scratch / "trl"),
-        per_device_train_batch_size=micro_batch,
-        gradient_accumulation_steps=groups * size // micro_batch,
-        max_completion_length=config.sampling.max_new_tokens,
-        use_transformers_continuous_batching=continuous,
-        learning_rate=config.optimizer.lr,
-        max_steps=1,
-    )
-    return {**found, "update_seconds": seconds - found["sample_seconds"]}
+    updates = {}
+    for micro_batch in micro_batches:
+        (seconds,), _ = train_with_trl(
+            model,
+            tokenizer,
+            rollout,
+            groups,
+            size,
+            output_dir=str(scratch / "trl"),
+            per_device_train_batch_size=micro_batch,
+            gradient_accumulation_steps=groups * size // micro_batch,
+            max_completion_length=config.sampling.max_new_tokens,
+            learning_rate=config.optimizer.lr,
+            max_steps=1,
+        )
+        updates[micro_batch] = seconds - (0 if updates else found["sample_seconds"])
+    seconds = found["sample_seconds"] + min(updates.values())
+    return {"seconds": seconds, **found, "update_seconds_by_micro_batch": updates}
 
 
 def train_with_trl(
