@@ -14,7 +14,7 @@ import agentgym
 from comparisons.declaration import Arm, Comparison, Settings
 from comparisons.figures import Cost, Curve, cost_to_threshold, read_curve
 
-_COMMON = {
+COMMON = {
     "updates": 1_000_000,  # The budget ends a run.
     "deterministic": True,
     "model.device": "cpu",
@@ -44,7 +44,7 @@ class Run:
 
 def run(comparison: Comparison, arm: Arm, point: Settings, model: Path, seed: int) -> Run:
     settings = {
-        **_COMMON,
+        **COMMON,
         "model.name": str(model),
         "env.id": comparison.start.env,
         "env.options": comparison.start.options,

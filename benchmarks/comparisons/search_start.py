@@ -49,7 +49,7 @@ class CarelessReader:
         return Reply(f"<search> {person} {relation} </search>")
 
 
-def _pieces(texts: Sequence[str]) -> list[str]:
+def search_pieces(texts: Sequence[str]) -> list[str]:
     """Names are cut in two, so that those of the test split are new pairs of known tokens."""
     relations = [f" {relation}" for relation in world.RELATIONS]
     return [*_MARKUP, *relations, *world._STARTS.split(), *world._ENDINGS.split()]
@@ -66,7 +66,7 @@ def search_start(hops: int, care: float) -> Start:
             "prompt": "{question}",
         },
         player=CarelessReader(care),
-        pieces=_pieces,
+        pieces=search_pieces,
         episodes=4000,
         steps=600,
         layers=2,

@@ -1,0 +1,110 @@
+"""SUPO against a window, and Memex against SUPO: success after the same training."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from comparisons.context_start import (
+    INSTRUCTIONS,
+    PROMPT,
+    RECALL_PIECES,
+    SEARCH_PIECES,
+    ContextStart,
+    copy_codes,
+)
+from comparisons.declaration import Settings, grid
+
+
+@dataclass(frozen=True)
+class ContextTask:
+    start: ContextStart
+    settings: Settings
+    """Shared by all arms. Each of the start's contexts is an arm."""
+    chosen: Mapping[str, Settings] = field(default_factory=dict)
+    """By context, the point of `GRID` that `--tune` picked."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    method: str
+    baseline: str
+    eval_set: str
+    """Of the recall task."""
+    points: float
+
+
+def _contexts(tokens: int, reserve: int) -> list[Settings]:
+    size = {"tokens": tokens, "reserve": reserve}
+    return [
+        {"name": "window", **size},
+        {"name": "summary", **size, "instruction": INSTRUCTIONS["summary"]},
+        {
+            "name": "indexed",
+            **size,
+            "instruction": INSTRUCTIONS["indexed"],
+            "guide": "",
+            "listed": 0,
+        },
+    ]
+
+
+def _pages(length: int, facts: int, early: float) -> Settings:
+    fixed = {"lines": 3, "digits": 2, "prompt": PROMPT}
+    return {"length": length, "facts": facts, "early": early, **fixed}
+
+
+_GRPO = {"algorithm.clip_high": 0.28, "algorithm.log_kl": False, "eval.every": 0}
+_SEARCH = {"hops": 4, "top_k": 2, "prompt": "{question}"}
+GRID = grid({"optimizer.lr": [3e-4, 1e-3]})
+TUNING_SEEDS = (100,)
+CLAIMS = {
+    "supo": Claim("summary", "window", eval_set="few", points=30),
+    "memex": Claim("indexed", "summary", eval_set="many", points=15),
+}
+TASKS = {
+    "recall": ContextTask(
+        ContextStart(
+            "games/recall-v0",
+            [_pages(12, 3, 0.5), _pages(12, 6, 0.75), _pages(16, 12, 0.75)],
+            _contexts(tokens=96, reserve=28),
+            RECALL_PIECES,
+            episodes=1200,
+            steps=2000,
+            forgetting=0.1,
+            drill=copy_codes,
+            drill_steps=2000,
+        ),
+        {
+            **_GRPO,
+            "env.options": _pages(12, 5, 0.6),
+            "updates": 16,
+            "algorithm.groups": 6,
+            "algorithm.group_size": 6,
+            "limits.max_turns": 120,
+            "eval.episodes": 48,
+            # 56 pages are 784 tokens, over eight contexts. A summary has room for six codes.
+            "eval.sets.few.options": _pages(56, 3, 0.5),
+            "eval.sets.many.options": _pages(56, 12, 0.5),
+        },
+    ),
+    "search": ContextTask(
+        ContextStart(
+            "search/qa-v0",
+            [_SEARCH],
+            _contexts(tokens=80, reserve=20),
+            SEARCH_PIECES,
+            episodes=1500,
+            steps=1600,
+        ),
+        {
+            **_GRPO,
+            "env.options": _SEARCH,
+            "updates": 16,
+            "algorithm.groups": 6,
+            "algorithm.group_size": 6,
+            "sampling.max_new_tokens": 8,
+            "limits.max_turns": 12,
+            "eval.episodes": 100,
+            "eval.sets.test.options": {"split": "test"},
+        },
+    ),
+}
