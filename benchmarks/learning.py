@@ -1,9 +1,10 @@
-"""What a method spends to reach a score, against its baseline, over five seeds.
+"""A method against its baseline, over five seeds.
 
     python benchmarks/learning.py METHOD [--json] [--plot]
     python benchmarks/learning.py METHOD --tune
 
-Each comparison is declared in `comparisons/METHOD.py`. `docs/learning.md` gives the method.
+Each comparison is declared in `comparisons/METHOD.py`, or for SUPO and Memex, which share their
+runs, in `comparisons/contexts.py`. `docs/learning.md` gives the method.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from comparisons.figures import compare_costs, meets, summarize_costs
 from comparisons.runs import Run, run
 
 METHODS = ("archer", "arpo", "arpo-replay")
+CONTEXT_METHODS = ("supo", "memex")
 SEEDS = range(5)
 CURVES = Path(__file__).resolve().parents[1] / "docs" / "curves"
 
@@ -100,36 +102,54 @@ def describe(result: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("method", choices=METHODS)
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--tune", action="store_true", help="run the grid on the tuning seeds")
-    mode.add_argument("--plot", action="store_true", help="write docs/curves/METHOD.png")
-    parser.add_argument("--json", action="store_true")
-    arguments = parser.parse_args()
-
-    # Before torch is imported. The number of threads changes the last bits, and so a run's path.
-    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+def costs(arguments: argparse.Namespace) -> None:
     from comparisons.plot import draw
     from comparisons.tiny_model import starting_model
 
     module = importlib.import_module(f"comparisons.{arguments.method.replace('-', '_')}")
     comparison: Comparison = module.COMPARISON
-    try:
-        model = starting_model(comparison.start)
-        if arguments.tune:
-            tuned = {arm.name: tune(comparison, arm, model) for arm in comparison.arms}
-            choices = [f"{name}: {json.dumps(each['chosen'])}" for name, each in tuned.items()]
-            print(json.dumps(tuned) if arguments.json else "\n".join(choices))
-            return
-        result = compare(comparison, model)
-    except AgentGymError as error:
-        raise SystemExit(str(error)) from None
+    model = starting_model(comparison.start)
+    if arguments.tune:
+        tuned = {arm.name: tune(comparison, arm, model) for arm in comparison.arms}
+        choices = [f"{name}: {json.dumps(each['chosen'])}" for name, each in tuned.items()]
+        print(json.dumps(tuned) if arguments.json else "\n".join(choices))
+        return
+    result = compare(comparison, model)
     print(json.dumps(result) if arguments.json else describe(result))
     if arguments.plot:
         curves = {name: arm["curves"] for name, arm in result["arms"].items()}
         draw(comparison, curves, CURVES / f"{arguments.method}.png")
+
+
+def contexts(arguments: argparse.Namespace) -> None:
+    from comparisons import context_runs
+    from comparisons.plot import draw_contexts
+
+    if arguments.tune:
+        print(json.dumps(context_runs.tune(list(context_runs.TASKS))))
+        return
+    runs = {name: context_runs.run_task(name, SEEDS) for name in context_runs.TASKS}
+    result = context_runs.summarize(arguments.method, runs)
+    print(json.dumps(result) if arguments.json else context_runs.describe(result))
+    if arguments.plot:
+        draw_contexts(runs, CURVES / "contexts.png")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("method", choices=METHODS + CONTEXT_METHODS)
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--tune", action="store_true", help="run the grid on the tuning seeds")
+    mode.add_argument("--plot", action="store_true", help="draw its picture in docs/curves")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+
+    # Before torch is imported. The number of threads changes the last bits, and so a run's path.
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+    try:
+        (contexts if arguments.method in CONTEXT_METHODS else costs)(arguments)
+    except AgentGymError as error:
+        raise SystemExit(str(error)) from None
 
 
 if __name__ == "__main__":

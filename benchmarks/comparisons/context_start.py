@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from agentgym.contexts.settings import ContextSettings
 from agentgym.episode import Episode, Message
@@ -27,8 +28,9 @@ PROMPT = "Remember each code."
 INSTRUCTIONS = {"summary": "Sum up.", "indexed": "Compress."}
 Drill = Callable[[random.Random], tiny_model.Transcript]
 # Wide heads with slow rotations leave room to match a name wherever it stands.
-_ATTENTION = {"num_attention_heads": 2, "attention_bias": True, "rope_theta": 1e6}
+_ATTENTION = {"attention_bias": True, "rope_theta": 1e6}
 _PEOPLE = recall.PEOPLE.split()
+_CODES = tuple(f"{number:02}" for number in range(100))
 _NOTE = re.compile(r"<block .*?</block>|(?<![^ ])\w+'s code is \d+\. ?")
 _MARKUP = (
     *("\n\n", ".\n", ".\n\n", ". ", ", ", "Summary: ", "Filed "),
@@ -43,7 +45,7 @@ RECALL_PIECES = (
     *recall.PLACES,
     *(f"{name} " for name in _PEOPLE),  # In chatter, so that it is easy to pass over.
     *(f"{deed} the " for deed in recall.DEEDS),
-    *(f"{number:02}" for number in range(100)),
+    *_CODES,
 )
 SEARCH_PIECES = (*_MARKUP, *search_pieces(()))
 
@@ -95,9 +97,11 @@ def starting_model(start: ContextStart) -> Path:
         rows = tiny_model.encode(tokenizer, transcripts, replies_only=True)
         network = tiny_model.new_network(tokenizer, layers=3, width=64, seed=0, **_ATTENTION)
         _look_back(network)
-        drills = _drills(tokenizer, start.drill)
-        tiny_model.fit(network, drills, start.drill_steps, lr=3e-3)
-        tiny_model.fit(network, _batches(rows, drills), start.steps, lr=1.5e-3)
+        network.get_input_embeddings().weight.data *= 5  # Or the layers drown out what to copy.
+        drills, guide = _drills(tokenizer, start.drill), start.drill and _look_up_codes(tokenizer)
+        network.set_attn_implementation("eager")
+        tiny_model.fit(network, drills, start.drill_steps, 3e-3, guide)
+        tiny_model.fit(network, _batches(rows, drills), start.steps, 2e-3, guide)
         return network, tokenizer
 
     sample = list(_transcripts(start, player, 20))
@@ -106,18 +110,34 @@ def starting_model(start: ContextStart) -> Path:
 
 @torch.no_grad()
 def _look_back(network: tiny_model.Network) -> None:
-    """Starts one head at two tokens back. Without it, copying takes far too long to learn."""
+    """Starts two heads at one and two tokens back, where a question and a fact have the name."""
     attention, rates = network.model.layers[0].self_attn, network.model.rotary_emb.inv_freq
-    size, head = 6.0 * (rates > 0.02), slice(attention.head_dim)
-    for projection, angle in (attention.q_proj, -2 * rates), (attention.k_proj, 0 * rates):
-        projection.weight[head] = 0
-        projection.bias[head] = torch.cat([size * angle.cos(), size * angle.sin()])
+    size, width = 6.0 * (rates > 0.02), attention.head_dim
+    for head, distance in enumerate((1, 2)):
+        rows, turned = slice(head * width, (head + 1) * width), -distance * rates
+        for projection, angle in (attention.q_proj, turned), (attention.k_proj, 0 * rates):
+            projection.weight[rows] = 0
+            projection.bias[rows] = torch.cat([size * angle.cos(), size * angle.sin()])
+
+
+def _look_up_codes(tokenizer: tiny_model.Tokenizer) -> tiny_model.Guide:
+    """Tells one head to attend to the code that comes next. Unguided, it goes by position."""
+    codes = torch.tensor(tokenizer.convert_tokens_to_ids(list(_CODES)))
+
+    def guide(ids: Tensor, labels: Tensor, attention: Sequence[Tensor]) -> Tensor:
+        following = labels.roll(-1, 1)
+        sources = (following[:, :, None] == ids[:, None, :]).tril()
+        asked = torch.isin(following, codes) & sources.any(-1)
+        found = (attention[1][:, 0] * sources).sum(-1)[asked]
+        return -(found + 1e-6).log().sum() / asked.sum().clamp(min=1)
+
+    return guide
 
 
 def copy_codes(generator: random.Random) -> tiny_model.Transcript:
     """A summary and two questions: far more to copy, for its length, than an episode has."""
     names = generator.sample(_PEOPLE, generator.randint(2, 6))
-    codes = {name: f"{generator.randrange(100):02}" for name in names}
+    codes = {name: generator.choice(_CODES) for name in names}
     facts = [f"{name}'s code is {code}." for name, code in codes.items()]
     known = generator.randrange(len(facts))
     text = f"{PROMPT}\n\n" + (f"Summary: {' '.join(facts[:known])}\n\n" if known else "")
@@ -143,7 +163,9 @@ def _drills(tokenizer: tiny_model.Tokenizer, drill: Drill | None) -> Iterator[ti
         yield tiny_model.padded(tiny_model.encode(tokenizer, transcripts, replies_only=True))
 
 
-def _batches(rows: Sequence[tiny_model.Rows], drills: Iterator[tiny_model.Rows]) -> Iterator[tiny_model.Rows]:
+def _batches(
+    rows: Sequence[tiny_model.Rows], drills: Iterator[tiny_model.Rows]
+) -> Iterator[tiny_model.Rows]:
     """Of like lengths, to save padding. A long reply has more to teach, and comes more often."""
     weights = torch.tensor([float((labels >= 0).sum()) for _, labels in rows]).sqrt()
     while True:

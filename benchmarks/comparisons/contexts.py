@@ -67,11 +67,11 @@ TASKS = {
             [_pages(12, 3, 0.5), _pages(12, 6, 0.75), _pages(16, 12, 0.75)],
             _contexts(tokens=96, reserve=28),
             RECALL_PIECES,
-            episodes=1200,
-            steps=2000,
+            episodes=900,
+            steps=1500,
             forgetting=0.1,
             drill=copy_codes,
-            drill_steps=2000,
+            drill_steps=600,
         ),
         {
             **_GRPO,
@@ -90,9 +90,9 @@ TASKS = {
         ContextStart(
             "search/qa-v0",
             [_SEARCH],
-            _contexts(tokens=80, reserve=20),
+            _contexts(tokens=96, reserve=24),
             SEARCH_PIECES,
-            episodes=1500,
+            episodes=1000,
             steps=1600,
         ),
         {

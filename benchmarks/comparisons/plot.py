@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from comparisons.declaration import Comparison
@@ -24,10 +26,7 @@ def draw(comparison: Comparison, curves: Mapping[str, Sequence[Curve]], file: Pa
     for name, runs in curves.items():
         spent = np.linspace(0, max(curve[-1][0] for curve in runs), 300)
         scores = np.array([np.interp(spent, *zip(*curve, strict=True)) for curve in runs])
-        (line,) = axes.plot(spent, np.median(scores, axis=0), label=name)
-        axes.fill_between(
-            spent, scores.min(0), scores.max(0), color=line.get_color(), alpha=0.18, linewidth=0
-        )
+        _band(axes, spent, scores, name)
     axes.axhline(comparison.threshold, color="0.3", linestyle="--", linewidth=1, label="threshold")
     axes.set(
         title=comparison.title, xlabel=_LABELS[comparison.cost], ylabel=_LABELS[comparison.score]
@@ -36,3 +35,23 @@ def draw(comparison: Comparison, curves: Mapping[str, Sequence[Curve]], file: Pa
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
     figure.savefig(file, dpi=100)
+
+
+def draw_contexts(runs: Mapping[str, Mapping[str, Sequence[Any]]], file: Path) -> None:
+    """A panel for each task, with the success of the episodes that training played."""
+    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    for axes, (task, arms) in zip(figure.subplots(1, len(runs)), runs.items(), strict=True):
+        for name, seeds in arms.items():
+            scores = np.array([each["curve"] for each in seeds])
+            _band(axes, np.arange(1, scores.shape[1] + 1), scores, name)
+        axes.set(title=task, xlabel="Update", ylabel="Success in training, %", ylim=(0, 100))
+        axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
+    figure.savefig(file, dpi=100)
+
+
+def _band(axes: Axes, places: np.ndarray, scores: np.ndarray, name: str) -> None:
+    (line,) = axes.plot(places, np.median(scores, axis=0), label=name)
+    axes.fill_between(
+        places, scores.min(0), scores.max(0), color=line.get_color(), alpha=0.18, linewidth=0
+    )

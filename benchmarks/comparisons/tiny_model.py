@@ -29,6 +29,8 @@ Rows = tuple[torch.Tensor, torch.Tensor]
 Tokenizer = transformers.PreTrainedTokenizerFast
 Network = transformers.LlamaForCausalLM
 Model = tuple[Network, Tokenizer]
+Guide = Callable[[torch.Tensor, torch.Tensor, Sequence[torch.Tensor]], torch.Tensor]
+"""A further loss, from a batch's ids, its labels and each layer's attention."""
 
 END, _UNKNOWN = "<|end|>", "<|unknown|>"
 _NO_LOSS = -100
@@ -130,13 +132,16 @@ def new_network(tokenizer: Tokenizer, layers: int, width: int, seed: int, **more
     return Network(config)
 
 
-def fit(network: Network, batches: Iterable[Rows], steps: int, lr: float) -> None:
+def fit(
+    network: Network, batches: Iterable[Rows], steps: int, lr: float, guide: Guide | None = None
+) -> None:
     optimizer = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), fused=True)
     for step, (inputs, labels) in enumerate(itertools.islice(batches, steps)):
         rise, fall = (step + 1) / 50, 4 * (1 - step / steps)
         optimizer.param_groups[0]["lr"] = lr * min(1, rise, fall)
-        loss = network(inputs, labels=labels, use_cache=False).loss
-        loss.backward()
+        output = network(inputs, labels=labels, use_cache=False, output_attentions=bool(guide))
+        loss = output.loss
+        (loss + guide(inputs, labels, output.attentions) if guide else loss).backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
