@@ -106,5 +106,6 @@ TASKS = {
             "eval.episodes": 100,
             "eval.sets.test.options": {"split": "test"},
         },
+        chosen=dict.fromkeys(("window", "summary", "indexed"), GRID[0]),
     ),
 }
