@@ -85,6 +85,7 @@ TASKS = {
             "eval.sets.few.options": _pages(56, 3, 0.5),
             "eval.sets.many.options": _pages(56, 12, 0.5),
         },
+        chosen={"window": GRID[1], "summary": GRID[0], "indexed": GRID[0]},
     ),
     "search": ContextTask(
         ContextStart(
