@@ -4,13 +4,12 @@ import asyncio
 import itertools
 import random
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from agentgym.contexts.settings import ContextSettings
 from agentgym.episode import Episode, Message
@@ -20,17 +19,11 @@ from agentgym.runner import run_episodes
 from agentgym.seeding import derive_seed
 from agentgym_envs.games import recall
 from agentgym_train.text.templates import InlineTemplate
-from comparisons import tiny_model
+from comparisons import copying, tiny_model
+from comparisons.copying import CODES, INSTRUCTIONS, PEOPLE, PROMPT
 from comparisons.declaration import Settings
 from comparisons.search_start import search_pieces
 
-PROMPT = "Remember each code."
-INSTRUCTIONS = {"summary": "Sum up.", "indexed": "Compress."}
-Drill = Callable[[random.Random], tiny_model.Transcript]
-# Wide heads with slow rotations leave room to match a name wherever it stands.
-_ATTENTION = {"attention_bias": True, "rope_theta": 1e6}
-_PEOPLE = recall.PEOPLE.split()
-_CODES = tuple(f"{number:02}" for number in range(100))
 _NOTE = re.compile(r"<block .*?</block>|(?<![^ ])\w+'s code is \d+\. ?")
 _MARKUP = (
     *("\n\n", ".\n", ".\n\n", ". ", ", ", "Summary: ", "Filed "),
@@ -41,11 +34,11 @@ _MARKUP = (
 RECALL_PIECES = (
     *_MARKUP,
     *(f"{PROMPT}\n\n", recall.NEXT, "'s code is ", "\n\nWhat is ", "'s code?\n\n"),
-    *_PEOPLE,
+    *PEOPLE,
     *recall.PLACES,
-    *(f"{name} " for name in _PEOPLE),  # In chatter, so that it is easy to pass over.
+    *(f"{name} " for name in PEOPLE),  # In chatter, so that it is easy to pass over.
     *(f"{deed} the " for deed in recall.DEEDS),
-    *_CODES,
+    *CODES,
 )
 SEARCH_PIECES = (*_MARKUP, *search_pieces(()))
 
@@ -62,9 +55,8 @@ class ContextStart:
     steps: int
     forgetting: float = 0.0
     """The chance that the player leaves a code out, each time that it should write it down."""
-    drill: Drill | None = field(default=None, repr=False)
-    """Made-up rows to start with."""
     drill_steps: int = 0
+    """Of copying codes, before the episodes."""
 
 
 class Forgetful:
@@ -95,72 +87,16 @@ def starting_model(start: ContextStart) -> Path:
     def build() -> tiny_model.Model:
         transcripts = list(_transcripts(start, player, start.episodes))
         rows = tiny_model.encode(tokenizer, transcripts, replies_only=True)
-        network = tiny_model.new_network(tokenizer, layers=3, width=64, seed=0, **_ATTENTION)
-        _look_back(network)
-        network.get_input_embeddings().weight.data *= 5  # Or the layers drown out what to copy.
-        drills, guide = _drills(tokenizer, start.drill), start.drill and _look_up_codes(tokenizer)
-        network.set_attn_implementation("eager")
-        tiny_model.fit(network, drills, start.drill_steps, 3e-3, guide)
+        network, drills, guide = copying.new_network(tokenizer), iter(()), None
+        if start.drill_steps:
+            drills, guide = copying.drills(tokenizer), copying.look_up_codes(tokenizer)
+            tiny_model.fit(network, drills, start.drill_steps, 3e-3, guide)
         tiny_model.fit(network, _batches(rows, drills), start.steps, 2e-3, guide)
         return network, tokenizer
 
     sample = list(_transcripts(start, player, 20))
-    return tiny_model.cached((start, sample, Path(__file__).read_text()), build)
-
-
-@torch.no_grad()
-def _look_back(network: tiny_model.Network) -> None:
-    """Starts two heads at one and two tokens back, where a question and a fact have the name."""
-    attention, rates = network.model.layers[0].self_attn, network.model.rotary_emb.inv_freq
-    size, width = 6.0 * (rates > 0.02), attention.head_dim
-    for head, distance in enumerate((1, 2)):
-        rows, turned = slice(head * width, (head + 1) * width), -distance * rates
-        for projection, angle in (attention.q_proj, turned), (attention.k_proj, 0 * rates):
-            projection.weight[rows] = 0
-            projection.bias[rows] = torch.cat([size * angle.cos(), size * angle.sin()])
-
-
-def _look_up_codes(tokenizer: tiny_model.Tokenizer) -> tiny_model.Guide:
-    """Tells one head to attend to the code that comes next. Unguided, it goes by position."""
-    codes = torch.tensor(tokenizer.convert_tokens_to_ids(list(_CODES)))
-
-    def guide(ids: Tensor, labels: Tensor, attention: Sequence[Tensor]) -> Tensor:
-        following = labels.roll(-1, 1)
-        sources = (following[:, :, None] == ids[:, None, :]).tril()
-        asked = torch.isin(following, codes) & sources.any(-1)
-        found = (attention[1][:, 0] * sources).sum(-1)[asked]
-        return -(found + 1e-6).log().sum() / asked.sum().clamp(min=1)
-
-    return guide
-
-
-def copy_codes(generator: random.Random) -> tiny_model.Transcript:
-    """A summary and two questions: far more to copy, for its length, than an episode has."""
-    names = generator.sample(_PEOPLE, generator.randint(2, 6))
-    codes = {name: generator.choice(_CODES) for name in names}
-    facts = [f"{name}'s code is {code}." for name, code in codes.items()]
-    known = generator.randrange(len(facts))
-    text = f"{PROMPT}\n\n" + (f"Summary: {' '.join(facts[:known])}\n\n" if known else "")
-    lines = []
-    for fact in facts[known:]:
-        words = map(generator.choice, (_PEOPLE, recall.DEEDS, recall.PLACES))
-        lines += [fact, "{} {} the {}.".format(*words)][: generator.randint(1, 2)]
-    for first in range(0, len(lines), 3):
-        text += f"{recall.NEXT}\n\n" + "\n".join(lines[first : first + 3]) + "\n\n"
-    text += f"\n\n{INSTRUCTIONS['summary']}\n\n"
-    questions = [
-        part
-        for name in generator.sample(names, 2)
-        for part in ((f"{recall.NEXT}\n\nWhat is {name}'s code?\n\n", False), (codes[name], True))
-    ]
-    return [(text, False), (" ".join(facts) + tiny_model.END, True), *questions]
-
-
-def _drills(tokenizer: tiny_model.Tokenizer, drill: Drill | None) -> Iterator[tiny_model.Rows]:
-    generator = random.Random(0)
-    while drill:
-        transcripts = [drill(generator) for _ in range(32)]
-        yield tiny_model.padded(tiny_model.encode(tokenizer, transcripts, replies_only=True))
+    code = [Path(file).read_text() for file in (__file__, copying.__file__)]
+    return tiny_model.cached((start, sample, code), build)
 
 
 def _batches(

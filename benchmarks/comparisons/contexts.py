@@ -3,14 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from comparisons.context_start import (
-    INSTRUCTIONS,
-    PROMPT,
-    RECALL_PIECES,
-    SEARCH_PIECES,
-    ContextStart,
-    copy_codes,
-)
+from comparisons.context_start import RECALL_PIECES, SEARCH_PIECES, ContextStart
+from comparisons.copying import INSTRUCTIONS, PROMPT
 from comparisons.declaration import Settings, grid
 
 
@@ -70,7 +64,6 @@ TASKS = {
             episodes=900,
             steps=1500,
             forgetting=0.1,
-            drill=copy_codes,
             drill_steps=600,
         ),
         {

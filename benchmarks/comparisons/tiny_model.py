@@ -127,7 +127,8 @@ def new_network(tokenizer: Tokenizer, layers: int, width: int, seed: int, **more
         tie_word_embeddings=True,  # Copying a name is learned far sooner.
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
-        **{"num_attention_heads": 4, **more},
+        num_attention_heads=4,
+        **more,
     )
     return Network(config)
 

@@ -14,7 +14,7 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(BENCHMARKS)
-    from comparisons import archer, arpo, arpo_replay
+    from comparisons import archer, arpo, arpo_replay, contexts
     from comparisons.declaration import Comparison
 
 each_comparison = pytest.mark.parametrize(
@@ -48,3 +48,11 @@ def test_a_smaller_grid_for_the_baseline_is_refused() -> None:
         dataclasses.replace(
             archer.COMPARISON, baseline=dataclasses.replace(baseline, grid=baseline.grid[:1])
         )
+
+
+@pytest.mark.parametrize("task", contexts.TASKS.values(), ids=contexts.TASKS)
+def test_the_trainer_accepts_every_context(task):
+    for context in task.start.contexts:
+        settings = {"env.id": task.start.env, "context": context, **task.settings}
+        config = load_config("grpo", {**settings, **task.chosen[context["name"]]})
+        assert config.context.name == context["name"]
