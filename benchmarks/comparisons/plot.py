@@ -46,7 +46,8 @@ def draw_contexts(runs: Mapping[str, Mapping[str, Sequence[Any]]], file: Path) -
             _band(axes, np.arange(1, scores.shape[1] + 1), scores, name)
         axes.set(title=task, xlabel="Update", ylabel="Success in training, %", ylim=(0, 100))
         axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
+        axes.set_xticks(range(0, scores.shape[1] + 1, 4))
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right")
     figure.savefig(file, dpi=100)
 
 
