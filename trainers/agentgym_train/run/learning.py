@@ -46,8 +46,8 @@ _ARGUMENTS: dict[str, TypeAdapter[Any]] = {}
 
 def on_all_ranks(method: Method[P, R]) -> Method[P, R]:
     kinds = [kind for name, kind in typing.get_type_hints(method).items() if name != "return"]
-    adapter: TypeAdapter[Any] = TypeAdapter(GenericAlias(tuple, tuple(kinds)), config=_JSON)
-    _ARGUMENTS[method.__name__] = adapter
+    arguments: Any = GenericAlias(tuple, tuple(kinds))
+    adapter = _ARGUMENTS[method.__name__] = TypeAdapter(arguments, config=_JSON)
 
     @functools.wraps(method)
     def announced(self: "Learning", /, *args: P.args, **kwargs: P.kwargs) -> R:
