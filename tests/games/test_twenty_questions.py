@@ -262,7 +262,7 @@ def test_any_text_is_at_most_one_move(text):
     [
         ("pets.csv", PETS.replace("\n", "\r\n").encode("utf-8-sig")),
         ("pets.tsv", PETS.replace(",", "\t").encode("utf-16")),
-        ("pets.csv.gz", gzip.compress(PETS.encode(), mtime=0)),
+        ("pets.csv.gz", gzip.compress(PETS.encode())),
         ("pets.csv", "My pets\n\n" + PETS.replace("yes", " TRUE").replace("no", "0") + ",,\n"),
         ("pets.csv", PETS.replace("furry,can fly", "Is it furry?,can_fly")),
     ],
