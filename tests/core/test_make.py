@@ -140,7 +140,8 @@ def test_an_installed_package_registers_by_entry_point(tmp_path, monkeypatch):
         "[agentgym.environments]\nbad = gone:add\nok = plugin:add\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(registry, "_plugins_loaded", False)
+    for name, fresh in ("_plugins_loaded", False), ("_registry", {}), ("_built_in", {}):
+        monkeypatch.setattr(registry, name, fresh)
     with pytest.warns(UserWarning, match="'bad' failed"):
         assert agentgym.make("plugin/echo-v0").reset()[0].text == "Start."
 

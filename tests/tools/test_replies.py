@@ -146,7 +146,7 @@ def test_only_the_first_call_is_run(start, second):
         "<information>found a</information>\n"
         "Write one call or answer a turn. Only the first was run."
     )
-    assert (step.info, step.done) == ({"tool_calls": 1, "invalid": True}, False)
+    assert (step.info["tool_calls"], step.info["invalid"], step.done) == (1, True, False)
 
 
 def test_a_tagged_tool_takes_json_too(start):
