@@ -20,7 +20,6 @@ COMMON = {
     "model.device": "cpu",
     "model.dtype": "float32",
     "sampling.choices": False,
-    "sampling.rendering": "inline",
     "algorithm.baseline": "standardize",
     "algorithm.entropy_bonus": 0.0,
     "algorithm.kl": 0.0,

@@ -62,7 +62,8 @@ class Batch:
         for turn, tokens, path in episode.token_paths():
             if turn.player != player:
                 continue
-            self.unshared_tokens += len(path) - (length if tokens.reused == length else 0)
+            goes_on = tokens.reused >= length - 1  # Inline, the end token is dropped.
+            self.unshared_tokens += len(path) - (tokens.reused if goes_on else 0)
             index, known = places[id(turn)], len(self.targets)
             self._add_turn(path, tokens.logprobs, tokens.allowed, tokens.temperature, index)
             if probe:

@@ -1,8 +1,9 @@
 """A `transformers` model as a policy: one batch across episodes, which join and leave at will."""
 
 import asyncio
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -15,6 +16,7 @@ from agentgym_train.replies import Job, Prompt, TokenPolicy, Weights
 from agentgym_train.text.renderer import Renderer
 
 PROMPTS_AT_ONCE = 256
+MANY_LOGITS = 4096  # From here on, it pays to find the episodes that are at one node.
 # Always the same thread: each one that computes gets OpenMP workers of its own, and they compete.
 _COMPUTE = ThreadPoolExecutor(1, "agentgym-sampler")
 
@@ -85,23 +87,35 @@ class Sampler(TokenPolicy):
 
     def _draw(self, jobs: Sequence[Job], hidden: torch.Tensor) -> None:
         allowed = [list(job.trie.children) for job in jobs if job.trie] or None
+        rows = list(range(len(jobs)))
+        if not allowed and self.renderer.vocabulary >= MANY_LOGITS:
+            hidden, inverse = hidden.unique(dim=0, return_inverse=True)
+            rows = inverse.tolist()
         logprobs = self.forward.model.log_distribution(hidden, self.temperature or 1.0, allowed)
         if probe := self.probe:
-            for job, entropy in zip(jobs, _entropy(logprobs, probe.top).tolist(), strict=True):
+            for job, entropy in zip(
+                jobs, _entropy(logprobs, probe.top)[rows].tolist(), strict=True
+            ):
                 job.entropy += entropy if len(job.sampled) < probe.tokens else 0.0
         if self.temperature == 0:
-            columns = logprobs.argmax(-1, keepdim=True)
-            drawn = [0.0] * len(jobs)
+            columns, drawn = logprobs.argmax(-1)[rows], [0.0] * len(jobs)
         else:
-            # Inverting the distribution takes one number a token, from the episode's own generator.
-            cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
-            if not cumulative[:, -1].isfinite().all():
-                raise FloatingPointError("the model's output is not finite")
-            uniform = cumulative.new_tensor([[job.generator.random()] for job in jobs])
-            columns = torch.searchsorted(cumulative, uniform * cumulative[:, -1:], right=True)
-            drawn = logprobs.gather(1, columns)[:, 0].tolist()
-        for row, (job, column) in enumerate(zip(jobs, columns[:, 0].tolist(), strict=True)):
-            self._add(job, allowed[row][column] if allowed else column, drawn[row])
+            columns = _invert(logprobs, rows, [job.generator.random() for job in jobs])
+            drawn = logprobs[rows, columns].tolist()
+        for index, (job, column) in enumerate(zip(jobs, columns.tolist(), strict=True)):
+            self._add(job, allowed[index][column] if allowed else column, drawn[index])
+
+
+def _invert(logprobs: torch.Tensor, rows: list[int], uniform: list[float]) -> torch.Tensor:
+    """A draw takes one number, from the episode's own generator. Several may read one row."""
+    cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
+    if not cumulative[:, -1].isfinite().all():
+        raise FloatingPointError("the model's output is not finite")
+    counters: dict[int, Iterator[int]] = defaultdict(itertools.count)
+    places = [next(counters[row]) for row in rows]
+    points = cumulative.new_zeros(len(cumulative), max(places) + 1)
+    points[rows, places] = cumulative.new_tensor(uniform)
+    return torch.searchsorted(cumulative, points * cumulative[:, -1:], right=True)[rows, places]
 
 
 def _entropy(logprobs: torch.Tensor, top: int | None) -> torch.Tensor:
