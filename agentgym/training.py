@@ -6,6 +6,8 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
+from agentgym.errors import AgentGymError
+
 
 def train(
     recipe: str | os.PathLike[str] | None = None,
@@ -20,6 +22,8 @@ def train(
     `overrides` takes dotted keys, as on the command line. Top-level keys can be keywords too:
     `train("quickstart", {"optimizer.lr": 1e-3}, seed=1, out="runs/first")`.
     """
+    if not isinstance(overrides, Mapping | None):
+        raise AgentGymError('Give the overrides as a dict, such as {"optimizer.lr": 1e-3}.')
     summary: dict[str, Any] = trainer_function("train")(
         None if recipe is None else os.fspath(recipe),
         {**(overrides or {}), **settings},

@@ -9,7 +9,7 @@ import pytest
 from safetensors.torch import load_file
 
 import agentgym
-from agentgym import AgentGymError
+from agentgym import AgentGymError, registry
 from agentgym_train.cluster.session import LOCAL_ENVIRONMENT, without_dashboard
 from agentgym_train.recipe import load_config
 from runs import metrics
@@ -106,6 +106,14 @@ def test_a_run_moves_between_one_rank_and_two(cluster, quick, tmp_path):
         assert all((ours[key] - theirs[key]).abs().mean() < 1e-5 for key in theirs)
 
 
+def test_an_id_that_only_this_process_knows(cluster, quick, tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "_registry", {each.id: each for each in registry.registrations()})
+    agentgym.register("mine/slow-v0", f"{ENVS}:Slow")
+    with pytest.raises(AgentGymError, match=r"as file\.py:Class"):
+        changes = {**quick, **on(cluster, pools=1), "env": "mine/slow-v0"}
+        agentgym.train("quickstart", changes, out=tmp_path)
+
+
 def test_more_ranks_than_the_cluster_has_room_for(cluster, quick, tmp_path):
     with pytest.raises(AgentGymError, match="needs 99 CPUs"):
         agentgym.train("quickstart", {**quick, **on(cluster, ranks=99)}, out=tmp_path)
@@ -114,6 +122,8 @@ def test_more_ranks_than_the_cluster_has_room_for(cluster, quick, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
+        ({"cluster": 2}, "local, auto or HOST:PORT"),
+        ({"vllm": "localhost:8000"}, "http://HOST:PORT"),
         ({"cluster": "auto"}, "Nothing would run"),
         ({"cluster.ranks": 2, "model.device": "cuda:1"}, "Ray gives each"),
         ({"vllm.share": True, "staleness": 1}, "sleep during an update"),

@@ -171,3 +171,5 @@ def test_cards_are_dealt_between_the_learner_and_the_servers():
     assert cards(gpus=2, share=True) == [["0"], ["1"]]
     with pytest.raises(AgentGymError, match="need 9 GPUs, and there are 8"):
         cards(gpus=5)
+    with pytest.raises(AgentGymError, match="need 8 GPUs, and there are 0"):
+        launch.server_cards(load_config("search-r1-7b", {}), [])

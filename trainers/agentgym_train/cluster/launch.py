@@ -54,6 +54,8 @@ def train_on_ranks(
     config, cluster = state.config, state.config.cluster
     gpus = gpus_for_each(config)
     _check_room(cluster.ranks, {"CPU": cluster.cpus, "GPU": gpus})
+    if config.log.progress:
+        print(f"Starting {cluster.ranks} ranks, which can take a few minutes.", file=sys.stderr)
     here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
         ray.get_runtime_context().get_node_id(), soft=False
     )

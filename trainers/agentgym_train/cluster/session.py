@@ -44,6 +44,13 @@ def ray_session(config: Config) -> Iterator[None]:
         raise AgentGymError(f"Could not use Ray at '{address}': {describe(error)}") from error
     try:
         yield
+    except AgentGymError as error:
+        if "Unknown environment" not in str(error):  # It was known here, before Ray started.
+            raise
+        raise AgentGymError(
+            "Ray's processes do not know an id from agentgym.register. Name the environment as "
+            "file.py:Class."
+        ) from error
     finally:
         ray.shutdown()
 

@@ -1,17 +1,26 @@
 """The `cluster` section of a config. `docs/cluster.md` explains it."""
 
-from pydantic import Field
+import re
+
+from pydantic import Field, field_validator
 
 from agentgym.settings import Settings
 
 
 class ClusterSettings(Settings):
-    address: str = Field("local", pattern=r"^(local|auto|[\w.\[\]:-]+:\d+)$")
+    address: str = "local"
     ranks: int = Field(1, ge=1, le=4096)
     workers: int = Field(0, ge=0, le=4096)
     pools: int = Field(0, ge=0, le=4096)
     cpus: int = Field(1, ge=1)
     wait_seconds: float = Field(300, gt=0)
+
+    @field_validator("address", mode="before")
+    @classmethod
+    def _is_an_address(cls, address: object) -> object:
+        if not re.fullmatch(r"local|auto|[\w.\[\]:-]+:\d+", str(address)):
+            raise ValueError("Give local, auto or HOST:PORT. For a count, set cluster.workers.")
+        return address
 
     @property
     def uses_ray(self) -> bool:

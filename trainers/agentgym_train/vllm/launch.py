@@ -61,7 +61,7 @@ def server_cards(config: Config, cards: list[str]) -> list[list[str]]:
     """The learner takes the first cards. vLLM takes the last, or under `share`, the first too."""
     settings = config.vllm
     assert settings
-    if not cards or not settings.gpus:
+    if settings.gpus <= (0 if cards else 1):  # One server, on the CPU.
         return [[]]
     learner = 0 if config.model.device == "cpu" else config.cluster.ranks
     needed = max(learner, settings.gpus) if settings.share else learner + settings.gpus

@@ -1,12 +1,18 @@
 """The `vllm` section of a config. `docs/vllm.md` explains it."""
 
+import re
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from agentgym.settings import Settings, Strings
 
-Url = Annotated[str, StringConstraints(pattern=r"^https?://[^\s@?]+$")]
+
+def _as_urls(value: object) -> object:
+    urls = value if isinstance(value, list) else [value]
+    if not all(re.fullmatch(r"https?://[^\s@?]+", str(url)) for url in urls):
+        raise ValueError("Write each as http://HOST:PORT. A key goes in vllm.key_variable.")
+    return urls
 
 
 def _as_words(value: object) -> object:
@@ -17,9 +23,7 @@ def _as_words(value: object) -> object:
 
 
 class VllmSettings(Settings):
-    urls: Annotated[list[Url], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = Field(
-        default_factory=list
-    )
+    urls: Annotated[list[str], BeforeValidator(_as_urls)] = Field(default_factory=list)
     """Servers to attach to. With none, the trainer starts its own."""
     key_variable: str | None = None
     seconds: float = Field(600, gt=0)

@@ -123,4 +123,4 @@ def _as_fatal() -> Iterator[None]:
     try:
         yield
     except ServerDownError as error:
-        raise AgentGymError(f"{error}.") from error
+        raise AgentGymError(f"{error}. Check that it is running, or see its log.") from error
