@@ -13,7 +13,6 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,6 +24,7 @@ from agentgym_train.config import ModelSettings, OptimizerSettings
 from agentgym_train.learner import Learner
 from agentgym_train.model.forward import choose_forward
 from agentgym_train.model.language_model import LanguageModel
+from run_metrics import update_rows
 
 QWEN = {
     "vocab_size": 151_936,
@@ -148,7 +148,7 @@ def sync(lora_rank: int) -> dict[str, float]:
     }
     with tempfile.TemporaryDirectory() as folder:
         agentgym.train("quickstart", settings, out=folder)
-        rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+        rows = update_rows(folder)
     return {"mean_logprob_gap": max(row.get("mean_logprob_gap", 0) for row in rows)}
 
 

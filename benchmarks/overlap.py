@@ -16,6 +16,7 @@ from typing import Any
 import agentgym
 from agentgym import Step
 from agentgym_envs.games.guess_number import GuessNumber
+from run_metrics import update_rows
 
 STALENESS = 4
 SYNCHRONOUS_UPDATES = 10
@@ -39,8 +40,7 @@ def run(**changes: Any) -> dict[str, float]:
     }
     with tempfile.TemporaryDirectory() as folder:
         summary = agentgym.train("quickstart", {**settings, **changes}, out=folder)
-        rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
-    timed = [row for row in rows if row["kind"] == "train"][:TIMED_UPDATES]
+        timed = update_rows(folder)[:TIMED_UPDATES]
     seconds = sum(row["sample_seconds"] + row["update_seconds"] for row in timed)
     return {
         "episodes_per_second": sum(row["episodes"] for row in timed) / seconds,

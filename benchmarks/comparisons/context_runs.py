@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import statistics
 import sys
 import tempfile
@@ -14,8 +13,9 @@ import agentgym
 from comparisons.context_start import starting_model
 from comparisons.contexts import CLAIMS, GRID, TASKS, TUNING_SEEDS, Claim, ContextTask
 from comparisons.declaration import Settings
-from comparisons.figures import t_quantile
+from comparisons.figures import mean_interval
 from comparisons.runs import COMMON
+from run_metrics import update_rows
 
 Run = dict[str, Any]
 
@@ -29,14 +29,14 @@ def run(task: ContextTask, model: Path, context: Settings, point: Settings, seed
         recipe, folder = Path(temporary, "recipe.yaml"), Path(temporary, "run")
         recipe.write_text("description: A run of benchmarks/learning.py.\n")
         summary = agentgym.train(recipe, settings, out=folder)
-        rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+        rows = update_rows(folder)
     sets = {
         name: {stage: round(100 * result["success_rate"], 1) for stage, result in stages.items()}
         for name, stages in summary["sets"].items()
     }
     said = f"{task.start.env} {context['name']} {json.dumps(point)} seed {seed}: {sets}"
     print(f"{said}, {summary['seconds']:.0f} s", file=sys.stderr, flush=True)
-    curve = [round(100 * row["success_rate"], 1) for row in rows if row["kind"] == "train"]
+    curve = [round(100 * row["success_rate"], 1) for row in rows]
     return {"sets": sets, "curve": curve, "seconds": summary["seconds"]}
 
 
@@ -92,9 +92,8 @@ def judge(claim: Claim, arms: Mapping[str, Sequence[Run]]) -> dict[str, Any]:
 
 
 def interval(values: Sequence[float]) -> dict[str, Any]:
-    mean = statistics.fmean(values)
-    half = t_quantile(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
-    return {"mean": round(mean, 1), "ci95": [round(mean - half, 1), round(mean + half, 1)]}
+    mean, low, high = (round(each, 1) for each in mean_interval(values))
+    return {"mean": mean, "ci95": [low, high]}
 
 
 def describe(result: Mapping[str, Any]) -> str:

@@ -40,12 +40,17 @@ def cost_to_threshold(curve: Curve, threshold: float, budget: int) -> Cost:
     return Cost(budget, False)
 
 
+def mean_interval(values: Sequence[float]) -> tuple[float, float, float]:
+    """The mean, and the ends of its 95% interval by Student's t."""
+    mean = statistics.fmean(values)
+    half = t_quantile(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
+    return mean, mean - half, mean + half
+
+
 def geometric_interval(values: Sequence[float]) -> tuple[float, float, float]:
-    """The geometric mean, and the ends of its 95% interval by Student's t on the logarithms."""
-    logs = [math.log(value) for value in values]
-    mean = statistics.fmean(logs)
-    half = t_quantile(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
-    return math.exp(mean), math.exp(mean - half), math.exp(mean + half)
+    """The same on the logarithms."""
+    mean, low, high = mean_interval([math.log(value) for value in values])
+    return math.exp(mean), math.exp(low), math.exp(high)
 
 
 def t_quantile(freedom: int) -> float:

@@ -1,6 +1,5 @@
 """One run of `agentgym.train`, in a process of its own that is ended once its cost is known."""
 
-import json
 import logging
 import multiprocessing
 import sys
@@ -13,6 +12,7 @@ from typing import Any
 import agentgym
 from comparisons.declaration import Arm, Comparison, Settings
 from comparisons.figures import Cost, Curve, cost_to_threshold, read_curve
+from run_metrics import whole_rows
 
 COMMON = {
     "updates": 1_000_000,  # The budget ends a run.
@@ -63,7 +63,7 @@ def run(comparison: Comparison, arm: Arm, point: Settings, model: Path, seed: in
         try:
             while True:
                 worker.join(0.25)
-                rows = _whole_rows(folder / "run" / "metrics.jsonl")
+                rows = whole_rows(folder / "run")
                 so_far = read_curve(rows, comparison.score, comparison.cost)
                 if curve := _finished(so_far, comparison.threshold, budget):
                     break
@@ -84,11 +84,6 @@ def _train(settings: Settings, folder: Path) -> None:
         agentgym.train(recipe, settings, out=folder / "run")
     except agentgym.AgentGymError as error:
         sys.exit(str(error))
-
-
-def _whole_rows(file: Path) -> list[dict[str, Any]]:
-    lines = file.read_text().split("\n")[:-1] if file.exists() else []
-    return [json.loads(line) for line in lines]
 
 
 def _finished(curve: Curve, threshold: float, budget: int) -> Curve | None:

@@ -1,6 +1,5 @@
 """AgentGym's side: a run of `agentgym.train`, timed from one update's end to the next."""
 
-import json
 import time
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,8 @@ from agentgym_train.batch import Batch
 from agentgym_train.config import Config
 from agentgym_train.recipe import load_config
 from agentgym_train.run.trainer import Trainer
-
-BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from run_metrics import update_rows
+from workloads import MODEL
 
 
 def iterations(recipe: str, settings: dict[str, Any], out: Path) -> list[dict[str, float]]:
@@ -29,9 +28,8 @@ def iterations(recipe: str, settings: dict[str, Any], out: Path) -> list[dict[st
 
     with mock.patch.object(Trainer, "_update", timed):
         agentgym.train(recipe, settings, out=out)
-    rows = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
     config, found = load_config(recipe, settings), []
-    for row, whole in zip((r for r in rows if r["kind"] == "train"), seconds, strict=True):
+    for row, whole in zip(update_rows(out), seconds, strict=True):
         episodes = agentgym.read_episodes(
             out / f"episodes/update-{row['update']:06d}-train.jsonl.gz"
         )
@@ -53,7 +51,7 @@ def iterations(recipe: str, settings: dict[str, Any], out: Path) -> list[dict[st
 
 def _flops(config: Config, packed_tokens: float, batch: Batch) -> float:
     """Only the products with frozen weights: a multiply and an add, forward and backward."""
-    shape = transformers.AutoConfig.from_pretrained(BASE)
+    shape = transformers.AutoConfig.from_pretrained(MODEL)
     width, heads = shape.hidden_size, shape.num_attention_heads + shape.num_key_value_heads
     layer = width * (2 * heads * shape.head_dim + 3 * shape.intermediate_size)
     layers = config.model.top_layers or shape.num_hidden_layers

@@ -113,11 +113,12 @@ class Learner:
             targets[target.sequence].append(index)
         for index, probe in enumerate(batch.probes):
             probes[probe.sequence].append(index)
-        ranks, packing = self.ranks, (batch.sequences, self.forward.pack_budget)
-        alone = ranks.size == 1
-        for pack in (
-            pack_sequences(*packing) if alone else deal_packs(*packing, ranks.rank, ranks.size)
-        ):
+        ranks, budget = self.ranks, self.forward.pack_budget
+        if ranks.size == 1:
+            packs = pack_sequences(batch.sequences, budget)
+        else:
+            packs = deal_packs(batch.sequences, budget, ranks.rank, ranks.size)
+        for pack in packs:
             yield (
                 pack,
                 [index for sequence in pack.paths for index in targets[sequence]],

@@ -76,7 +76,7 @@ class Server:
 def _hint(route: str, response: httpx.Response) -> str:
     if response.status_code in (401, 403):
         return " Name the environment variable that holds its key in vllm.key_variable."
-    is_optional = route in _SWITCHES or not route.startswith(("/v1/", "/tokenize", "/detokenize"))
+    is_optional = route in _SWITCHES or not route.startswith(("/v1/", "/tokenize"))
     if response.status_code in (404, 405) and is_optional and 'Not Found"}' in response.text:
         return f" Start it with {_SWITCHES.get(route, 'VLLM_SERVER_DEV_MODE=1')}."
     return ""
