@@ -12,7 +12,8 @@ import agentgym
 from agentgym import AgentGymError, Request
 from agentgym.episodes.episode import Message
 from agentgym_train.config.recipe import load_config
-from agentgym_train.config.settings import ModelSettings, SamplingSettings, VllmSettings
+from agentgym_train.config.settings import ModelSettings, SamplingSettings
+from agentgym_train.config.vllm import VllmSettings
 from agentgym_train.model.loading import load_renderer
 from agentgym_train.sampling.base import Weights
 from agentgym_train.sampling.vllm import launch, sync

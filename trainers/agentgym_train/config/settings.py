@@ -1,10 +1,8 @@
 """Every setting of a run, as in `docs/reference/settings.md`."""
 
-import re
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
-    BeforeValidator,
     Field,
     StringConstraints,
     ValidationInfo,
@@ -18,68 +16,13 @@ from agentgym.errors import AgentGymError
 from agentgym.rollout.spec import Limits
 from agentgym.util.settings import Settings, Strings
 from agentgym_train.config.algorithm import AlgorithmSettings, AnyAlgorithm, settings_class
+from agentgym_train.config.cluster import ClusterSettings
+from agentgym_train.config.vllm import VllmSettings
 
 Name = Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]
 A = TypeVar("A", bound=AlgorithmSettings)
 MAIN = "env"
 """The name of `env` among the environments of a mix."""
-
-
-def _as_urls(value: object) -> object:
-    urls = value if isinstance(value, list) else [value]
-    if not all(re.fullmatch(r"https?://[^\s@?]+", str(url)) for url in urls):
-        raise ValueError("Write each as http://HOST:PORT. A key goes in vllm.key_variable.")
-    return urls
-
-
-def _as_words(value: object) -> object:
-    """YAML reads the 64 of `[--max-num-seqs, 64]` as a number."""
-    if isinstance(value, str):
-        return value.split()
-    return [str(word) for word in value] if isinstance(value, list) else value
-
-
-class VllmSettings(Settings):
-    urls: Annotated[list[str], BeforeValidator(_as_urls)] = Field(default_factory=list)
-    """Servers to attach to. With none, the trainer starts its own."""
-    key_variable: str | None = None
-    seconds: float = Field(600, gt=0)
-    tolerance: float = Field(0.1, gt=0)
-    command: Strings = Field(default_factory=lambda: ["vllm", "serve"], min_length=1)
-    arguments: Annotated[list[str], BeforeValidator(_as_words)] = Field(default_factory=list)
-    gpus: int = Field(1, ge=0)
-    tensor_parallel: int = Field(1, ge=1)
-    share: bool = False
-    memory: float | None = Field(None, gt=0, le=1)
-    start_seconds: float = Field(900, gt=0)
-
-    @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
-        if self.gpus % self.tensor_parallel:
-            raise ValueError(
-                f"gpus={self.gpus} must be a multiple of tensor_parallel={self.tensor_parallel}."
-            )
-        return self
-
-
-class ClusterSettings(Settings):
-    address: str = "local"
-    ranks: int = Field(1, ge=1, le=4096)
-    workers: int = Field(0, ge=0, le=4096)
-    pools: int = Field(0, ge=0, le=4096)
-    cpus: int = Field(1, ge=1)
-    wait_seconds: float = Field(300, gt=0)
-
-    @field_validator("address", mode="before")
-    @classmethod
-    def _is_an_address(cls, address: object) -> object:
-        if not re.fullmatch(r"local|auto|[\w.\[\]:-]+:\d+", str(address)):
-            raise ValueError("Give local, auto or HOST:PORT. For a count, set cluster.workers.")
-        return address
-
-    @property
-    def uses_ray(self) -> bool:
-        return bool(self.ranks > 1 or self.workers or self.pools)
 
 
 class EnvSettings(Settings):

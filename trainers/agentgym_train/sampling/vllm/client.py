@@ -9,7 +9,7 @@ from agentgym.errors import AgentGymError
 from agentgym.policies.base import ApiError
 from agentgym.policies.loading import key_headers
 from agentgym.util.redaction import excerpt
-from agentgym_train.config.settings import VllmSettings
+from agentgym_train.config.vllm import VllmSettings
 
 PAUSES = (0, 0.5, 1)
 """Before each attempt at a call."""
