@@ -38,6 +38,8 @@ class MethodSettings(Settings):
 
 
 class ModelSettings(Settings):
+    """`model/device.py` fills in those that follow the device."""
+
     name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -46,12 +48,12 @@ class ModelSettings(Settings):
     lora_targets: Strings = Field(default_factory=list)
     top_layers: int | None = Field(None, ge=1)
     tokens_per_pass: int | None = Field(None, ge=1)
-    cache_mb: float = Field(2048, gt=0)
+    cache_mb: float | None = Field(None, gt=0)
     image_cache_mb: float = Field(1024, gt=0)
     rows: bool = False
-    checkpointing: bool = False
+    checkpointing: bool | None = None
     offload: bool = False
-    flex: bool = False
+    flex: bool | None = None
 
 
 class SamplingSettings(Settings):

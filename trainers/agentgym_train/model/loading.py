@@ -20,6 +20,7 @@ from agentgym_train.config.settings import ModelSettings, SamplingSettings
 from agentgym_train.data.image_processor import takes_images
 from agentgym_train.data.renderer import Renderer
 from agentgym_train.model.adapter_files import ADAPTER_CONFIG, base_of
+from agentgym_train.model.device import Card, resolve
 
 
 def load_pretrained(settings: ModelSettings) -> tuple[Any, Any]:
@@ -66,8 +67,7 @@ def count_layers(name: str) -> int:
 def choose_dtype(settings: ModelSettings) -> str:
     if settings.dtype != "auto":
         return settings.dtype
-    on_gpu = choose_device(settings.device).type == "cuda"
-    return "bfloat16" if on_gpu and torch.cuda.is_bf16_supported() else "float32"
+    return resolve(settings, Card.of(choose_device(settings.device))).dtype
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from agentgym_train.sampling.local import Sampler
 
 _WEIGHTS = (".safetensors", ".bin")
 _NOT_THE_METHOD = {"seed", "description", "log", "eval", "limits", "cluster", "vllm"}
+_ONCE_FIXED = {"cache_mb": 2048.0, "checkpointing": False, "flex": False}
 _NOT_THE_POLICY = ("optimizer", "algorithm", "cache_journal", "training_args")
 
 
@@ -32,6 +33,8 @@ class DescribedSampler(Sampler):
         settings = identity(config.model_dump(mode="json", exclude=_NOT_THE_METHOD))
         # As configs once listed them, so that a run keeps its group.
         settings["context"] = DEFAULTS | settings["context"]
+        model = settings["model"]
+        model |= {key: value for key, value in _ONCE_FIXED.items() if model[key] is None}
         method = json.dumps(settings, sort_keys=True)
         algorithm = config.algorithm.name.rpartition(":")[2]
         return {
