@@ -54,7 +54,7 @@ def evaluate(
         int | None, typer.Option(min=1, help="For each environment: 100, or the suite's.")
     ] = None,
     repeats: Annotated[
-        int | None, typer.Option(min=1, help="Play each that many times, for pass@k.")
+        int | None, typer.Option(min=1, help="Play each that many times, for pass@k and pass^k.")
     ] = None,
     seed: int | None = None,
     options: SetOption = None,
@@ -228,7 +228,8 @@ def _as_text(reports: Sequence[Report], summary: dict[str, Any]) -> str:
             notes.append(f"on training tasks ({report.seen_in_training} of them)")
         if result and report.setup.repeats > 1 and result.pass_at_k:
             k, any_of = list(result.pass_at_k.items())[-1]
-            notes.append(f"pass@{k} {any_of:.3f}, pass^{k} {result.pass_hat_k[k]:.3f}")
+            notes.append(f"pass@{k} {any_of:.3f}")
+            notes += [f"pass^{k} {all_of:.3f}" for k, all_of in result.pass_hat_k.items()]
         if report.cost is not None:
             notes.append(f"cost {report.cost:.4g}")
         line = ", ".join(notes)

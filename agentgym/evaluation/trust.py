@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-_ROLES = ("answerer", "judge", "opponent", "patient")
+_ROLES = ("answerer", "judge", "opponent", "patient", "user")
 _TEXT = ("prompt", "system_prompt")
 DATA = ("tasks", "corpus", "table")
 _BACKEND_KEYS = ("backend", "sandbox")

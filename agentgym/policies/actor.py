@@ -51,6 +51,10 @@ _LOCK = threading.RLock()  # A policy's constructor may build an actor.
 class ActorError(Exception):
     """Not an `AgentGymError`, which would stop the run: the episode is retried, then left out."""
 
+    @property
+    def is_too_long(self) -> bool:
+        return isinstance(self.__cause__, ContextFullError)
+
 
 class Actor:
     """`model` in a role, which is also the name of the environment's option.

@@ -14,6 +14,7 @@ from agentgym import AgentGymError, Env, Observation, Step, TaskInfo
 from agentgym.env.actions import strip_reasoning
 from agentgym.errors import bad_option
 from agentgym.policies.actor import Actor
+from agentgym.policies.judge import read_rubric
 from agentgym.policies.loading import Model
 from agentgym.util.seeding import derive_seed
 from agentgym.util.settings import validate_options
@@ -30,7 +31,6 @@ from agentgym_envs.medical.rewards import (
     Grade,
     grade,
     judge_rubric,
-    read_rubric,
     read_weights,
 )
 from agentgym_envs.medical.vocabulary import stems, terms

@@ -1,9 +1,7 @@
 """DoctorAgent-RL's rewards, in named parts, and a judge model's score on a rubric."""
 
 import asyncio
-import itertools
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 from agentgym import AgentGymError
 from agentgym.errors import suggest
 from agentgym.policies.actor import Actor
+from agentgym.policies.judge import share_of_points
 from agentgym_envs.common.reward_weights import weights_of
 from agentgym_envs.common.text import word_f1, words
 from agentgym_envs.medical.cases import Case
@@ -27,7 +26,6 @@ TURN_REWARDS = {
     "unanswerable": ("information", -1.0),
     "answered": ("information", 1.0),
 }
-MAX_CRITERIA = 50
 MAX_TRANSCRIPT = 7_000
 """In bytes, so that it fits a context of 8,192 tokens whatever the doctor writes."""
 DEFAULT_RUBRIC = (
@@ -76,29 +74,6 @@ def read_weights(reward: Any) -> dict[str, float]:
     return weights
 
 
-def read_rubric(rubric: Any) -> dict[str, float]:
-    """Points by criterion, from a list of sentences or of `{criterion, points}`, or a mapping."""
-    if isinstance(rubric, str):
-        rubric = [rubric]
-    if isinstance(rubric, Mapping):
-        rubric = [{"criterion": text, "points": points} for text, points in rubric.items()]
-    if not isinstance(rubric, list | tuple) or not 0 < len(rubric) <= MAX_CRITERIA:
-        raise AgentGymError(f"rubric is a list of 1 to {MAX_CRITERIA} criteria.")
-    criteria = {}
-    for entry in rubric:
-        fields = entry if isinstance(entry, Mapping) else {"criterion": entry}
-        text, points = fields.get("criterion"), fields.get("points", 1)
-        counts = type(points) in (int, float) and math.isfinite(points)
-        if not (isinstance(text, str) and text.strip() and counts):
-            raise AgentGymError(
-                f"A criterion is a sentence, or {{criterion, points}}, not {entry!r:.80}."
-            )
-        criteria[text] = float(points)
-    if max(criteria.values()) <= 0:
-        raise AgentGymError("The rubric needs a criterion with points above 0.")
-    return criteria
-
-
 async def judge_rubric(
     judge: Actor, criteria: Mapping[str, float], case: Case, dialogue: Sequence[tuple[str, str]]
 ) -> float:
@@ -113,8 +88,7 @@ async def judge_rubric(
     verdicts = await asyncio.gather(
         *(judge.agrees(f"{preamble}Is this true? {text}\nAnswer Yes or No.") for text in criteria)
     )
-    met = sum(itertools.compress(criteria.values(), verdicts))
-    return max(0.0, met / sum(points for points in criteria.values() if points > 0))
+    return share_of_points(criteria, verdicts)
 
 
 def _transcript(turns: Sequence[tuple[str, str]]) -> str:

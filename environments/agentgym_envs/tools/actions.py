@@ -4,11 +4,11 @@ import json
 import re
 import textwrap
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentgym import AgentGymError, Task, Tool
-from agentgym.env.actions import ACTION_TAGS, Part, as_json_call, parse_call, scan
+from agentgym.env.actions import ACTION_TAGS, Part, as_json_call, parse_call, scan, strip_reasoning
 from agentgym.errors import suggest
 from agentgym.tasks.columns import find
 from agentgym_envs.tools.toolbox import Toolbox
@@ -147,34 +147,43 @@ def _unindented(block: Part) -> str:
 
 @dataclass(frozen=True)
 class Move:
-    """An answer, a call, or neither."""
+    """An answer, a call, a message to the user, or none of those."""
 
     answer: str | None = None
+    message: str = ""
     tool: Tool | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)
     format_error: str = ""
     """What was wrong with the reply. It makes the turn invalid, even if the move is played."""
 
 
-def read_move(text: str, toolbox: Toolbox) -> Move:
+def read_move(text: str, toolbox: Toolbox, has_user: bool = False) -> Move:
     result_tags = [each.result_tag for each in toolbox.by_name.values()]
-    reply = parse_reply(text.encode(errors="replace").decode(), toolbox.by_tag, result_tags)
+    text = text.encode(errors="replace").decode()
+    reply = parse_reply(text, toolbox.by_tag, result_tags)
     forged = f"Only tools write <{reply.forged}>, so yours was ignored. " if reply.forged else ""
+    if has_user:
+        calls = tuple(block for block in reply.blocks if block.tag != "answer")
+        said = strip_reasoning(text, [f"</{tag}>" for tag in toolbox.by_tag])
+        if said and not (calls or forged or reply.unclosed):
+            return Move(answer=reply.blocks[-1].text if reply.blocks else None, message=said)
+        reply = replace(reply, blocks=calls)
+    ending = "a message to the user" if has_user else ANSWER
     if not reply.blocks:
-        return Move(format_error=f"{forged}{_why_none(text, reply)}{_how(toolbox)}")
+        return Move(format_error=f"{forged}{_why_none(text, reply)}{_how(toolbox, ending)}")
     extra = "Write one call or answer a turn. " if len(reply.blocks) > 1 else ""
     if reply.blocks[0].tag == "answer":
         last = next(block for block in reversed(reply.blocks) if block.tag == "answer")
         return Move(answer=last.text, format_error=(forged + extra).strip())
     try:
-        tool, arguments = _resolve(reply.blocks[0], toolbox)
+        tool, arguments = _resolve(reply.blocks[0], toolbox, ending)
     except ValueError as problem:
         return Move(format_error=f"{forged}{extra}{problem}")
     format_error = forged + (extra and f"{extra}Only the first was run.")
     return Move(tool=tool, arguments=arguments, format_error=format_error.strip())
 
 
-def _resolve(block: Block, toolbox: Toolbox) -> tuple[Tool, Mapping[str, Any]]:
+def _resolve(block: Block, toolbox: Toolbox, ending: str) -> tuple[Tool, Mapping[str, Any]]:
     if block.tool in toolbox.by_tag and not _is_json(block.text):  # As gpt-oss runs Python.
         block = Block(str(block.tool), block.text.strip())
     if block.tag == "tool_call":
@@ -195,7 +204,7 @@ def _resolve(block: Block, toolbox: Toolbox) -> tuple[Tool, Mapping[str, Any]]:
     if tool is None:
         names = ", ".join(toolbox.by_name) or "none"
         hint = suggest(name[:60], toolbox.by_name) or f" The tools: {names:.300}."
-        raise ValueError(f"There is no tool '{name:.60}'.{hint} To finish, write {ANSWER}.")
+        raise ValueError(f"There is no tool '{name:.60}'.{hint} To finish, write {ending}.")
     try:
         return tool, tool.parse(arguments)
     except ValueError as problem:
@@ -214,8 +223,8 @@ def _why_none(text: str, reply: ParsedReply) -> str:
     return "" if text.strip() else "Your reply was empty. "
 
 
-def _how(toolbox: Toolbox) -> str:
+def _how(toolbox: Toolbox, ending: str) -> str:
     forms = [usage(each) for each in toolbox.by_tag.values()]
     if len(toolbox.by_name) > len(forms):
         forms.append(JSON_CALL)
-    return f"Write {' or '.join([*forms, ANSWER])}."
+    return f"Write {' or '.join([*forms, ending])}."

@@ -11,10 +11,14 @@ from typing import Any, NamedTuple
 
 from agentgym import AgentGymError, Task, ToolError, Toolset
 from agentgym.errors import suggest
+from agentgym.policies.judge import RANKING, Entry, Transcript
+from agentgym.policies.loading import Model
 from agentgym.util.threads import call
 from agentgym.util.user_code import load_object
 from agentgym_envs.common.reward_weights import is_number, weights_of
 from agentgym_envs.common.text import word_f1
+from agentgym_envs.tools.goals import tells_outputs
+from agentgym_envs.tools.judging import RubricJudge, call_lines
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
@@ -102,6 +106,23 @@ class Attempt:
     invalid_turns: int = 0
     toolsets: Sequence[Toolset] = ()
     """Still open, so that a reward can look at the state that the agent left."""
+    transcript: Transcript = ()
+    """What a judge reads. By default: the question, the calls and the answer."""
+
+    def __post_init__(self) -> None:
+        if not self.transcript:
+            calls = (line for c in self.calls for line in call_lines(c.tool, c.arguments, c.result))
+            lines = [("user", self.task.question), *calls, ("agent", self.answer)]
+            object.__setattr__(self, "transcript", lines)
+
+
+@dataclass(frozen=True)
+class Graded:
+    """For the last step."""
+
+    parts: dict[str, float]
+    """Its `reward_parts`. Their sum is its reward."""
+    info: dict[str, Any]
 
 
 def normalize(text: str) -> str:
@@ -126,6 +147,10 @@ async def well_formed(attempt: Attempt) -> bool:
     return bool(attempt.answer) and not attempt.invalid_turns
 
 
+async def outputs(attempt: Attempt) -> bool:
+    return tells_outputs(attempt.task, attempt.transcript)
+
+
 async def arpo(attempt: Attempt) -> float:
     """ARPO's reward for search and Python together."""
     if not await well_formed(attempt):
@@ -147,14 +172,28 @@ AGAINST_GOLD: dict[str, Any] = {
     "arpo": arpo,
     "math": "agentgym_envs.code.math.grader:math_reward",
 }
-BUILT_IN = {**AGAINST_GOLD, "format": well_formed}
+BUILT_IN = {**AGAINST_GOLD, "format": well_formed, "outputs": outputs}
 
 
 class Rewards:
     """A weighted sum of parts. Success is a score of 1 or more on the part that decides it."""
 
-    def __init__(self, reward: Any, success: Any, env_class: type) -> None:
+    def __init__(
+        self,
+        reward: Any,
+        success: Any,
+        env_class: type,
+        judge: Model | None = None,
+        rubric: Any = None,
+        rank: bool = False,
+    ) -> None:
+        if judge is None and (rubric is not None or rank):
+            raise AgentGymError("rubric and rank need a model as judge.")
         self._env_class = env_class
+        self._judge = None if judge is None else RubricJudge(judge, rubric, rank)
+        self.judge = self._judge.actor if self._judge else None
+        """Keep it as an attribute of the environment too, where an evaluation looks for it."""
+        self._is_judged = False
         self._graders: dict[str, Callable[..., Any] | None] = {}
         self.need_answers = False
         self.weights: dict[str, float] = {}
@@ -165,8 +204,35 @@ class Rewards:
             self.weights[name] = weight
         heaviest = max(self.weights, key=self.weights.__getitem__)
         self.success_part = heaviest if success is None else self._add(success)
+        if self._judge and not self._is_judged:
+            raise AgentGymError("The judge has nothing to grade. Add the part rubric to reward.")
+        if rank and not self.weights.get("rubric"):
+            raise AgentGymError("rank takes the place of the part rubric, which has no weight.")
 
-    async def score(self, env: object, attempt: Attempt) -> dict[str, float]:
+    def asks_env_for(self, part: str) -> bool:
+        return part in self._graders and self._graders[part] is None
+
+    async def prepare(self, task: Task) -> None:
+        """Call it in `reset`, so that a wrong judge or rubric stops the run before any play."""
+        if self._judge:
+            self._judge.rubric(task)
+            await self._judge.actor.load()
+
+    async def grade(self, env: object, attempt: Attempt) -> Graded:
+        scores, info = await self._score(env, attempt), {}
+        if judge := self._judge:
+            score = await judge.score(attempt.task, attempt.transcript)
+            scores |= {"rubric": score or 0.0, "forfeit": float(score is None)}
+            if judge.rank:
+                info[RANKING] = Entry(
+                    transcript=[] if score is None else list(attempt.transcript),
+                    rubric=judge.rubric(attempt.task),
+                    weight=self.weights["rubric"],
+                ).model_dump()
+        parts = {name: weight * scores[name] for name, weight in self.weights.items() if weight}
+        return Graded(parts, {"success": scores[self.success_part] >= 1, "scores": scores, **info})
+
+    async def _score(self, env: object, attempt: Attempt) -> dict[str, float]:
         """Each part's score, before its weight."""
         scores = {}
         for name, grader in self._graders.items():
@@ -189,6 +255,9 @@ class Rewards:
             raise AgentGymError(f"A reward is a name or file.py:function, not {part!r:.80}.")
         elif part in self._graders:
             return part
+        elif part == "rubric" and self._judge:
+            self._is_judged = True
+            return part
         elif ":" in part:
             name, grader = part.rpartition(":")[2], load_object(part)
         elif hasattr(self._env_class, f"reward_{part}"):
@@ -197,9 +266,11 @@ class Rewards:
             name, grader = part, BUILT_IN[part]
             grader = load_object(grader) if isinstance(grader, str) else grader
             self.need_answers |= part in AGAINST_GOLD
+        elif part == "rubric":
+            raise AgentGymError("The reward rubric needs a model as judge.")
         else:
             own = [n.removeprefix("reward_") for n in dir(self._env_class) if n[:7] == "reward_"]
-            known = [*own, *BUILT_IN]
+            known = [*own, *BUILT_IN, "rubric"]
             raise AgentGymError(
                 f"Unknown reward '{part}'.{suggest(part, known)} "
                 f"Use {', '.join(known)}, or file.py:function."

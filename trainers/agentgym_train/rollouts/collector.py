@@ -12,6 +12,7 @@ from agentgym.episodes.episode import Episode
 from agentgym.errors import AgentGymError
 from agentgym_train.config.algorithm import AlgorithmSettings, DifficultySettings
 from agentgym_train.rollouts.backend import RolloutBackend
+from agentgym_train.rollouts.ranking import rank_groups
 from agentgym_train.rollouts.tasks import Source, TaskStream
 from agentgym_train.rollouts.worker import Group
 
@@ -42,7 +43,9 @@ class Collector:
         numbers = itertools.count()
         for _ in range(settings.max_sampling_rounds):
             drawn = [self.tasks.draw(size, self.curriculum_sources) for _ in range(wanted)]
-            groups = await self.backend.rollouts([specs for _, specs in drawn], branch=True)
+            specs = [rollouts for _, rollouts in drawn]
+            groups = await self.backend.rollouts(specs, branch=True)
+            await rank_groups(specs, groups, self.backend.config)
             for (source, _), group in zip(drawn, groups, strict=True):
                 number = next(numbers)
                 for episode in group:
