@@ -1,7 +1,7 @@
 """A `transformers` model with its trainable weights chosen."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from agentgym_train.config.settings import ModelSettings
 from agentgym_train.data.image_processor import ImageProcessor, takes_images
 from agentgym_train.model.device import Card, resolve
 from agentgym_train.model.lora import add_lora, read_lora, save_lora
+from agentgym_train.model.precision import Lowered, replaced
 from agentgym_train.model.ranks import ALONE, Ranks
 from agentgym_train.model.sharding import Shards, is_sharded, like
 from agentgym_train.model.vision import Vision
@@ -43,14 +44,15 @@ class LanguageModel:
         self.config = network.config.get_text_config()
         self.device: torch.device = network.device
         self.dtype: torch.dtype = network.dtype
-        decoder = network.get_decoder() if takes_images(network.config) else network
-        self.layers = _find_layers(decoder, self.config.num_hidden_layers)
+        self.decoder = decoder = network.get_decoder() if takes_images(network.config) else network
+        self.layers = find_layers(decoder, self.config.num_hidden_layers)
         self.frozen_layers = max(0, len(self.layers) - (settings.top_layers or len(self.layers)))
         self.version = 0
         """Counts changes to the weights. States cached under another version are stale."""
         self.head: Callable[[Tensor, bool], Tensor] | None = None
         """A quicker way to all the logits, given the states and whether they are for sampling."""
-        self._assigned = 0
+        self._assigned, self._stands_in = 0, False
+        self._lowered = Lowered(self.dtype)
 
         top = self.layers[self.frozen_layers :]
         self._adapter = None
@@ -64,8 +66,10 @@ class LanguageModel:
                 part.requires_grad_(not self.frozen_layers)
             top.requires_grad_(True)
         self.trainable = {name: p for name, p in network.named_parameters() if p.requires_grad}
-        for parameter in self.trainable.values():
-            parameter.data = parameter.data.float()  # Small steps would round away in 16 bits.
+        if not self.wants_shards:
+            _widen_trainable(network)
+            for layer in top if train and self.dtype != torch.float32 else ():
+                self._lowered.serve(layer)
         network.eval()  # Dropout would make the learner disagree with the sampler.
         for layer in top if train and settings.checkpointing else ():
             layer.forward = partial(checkpointed, layer.forward)
@@ -73,6 +77,7 @@ class LanguageModel:
     def shard(self) -> None:
         top = list(self.layers[self.frozen_layers :])
         self._shards = Shards(self._trunk, top, self.device, self.dtype, self.settings.offload)
+        _widen_trainable(self._trunk)  # Only now, so that no card ever holds all in 32 bits.
         self.trainable = {n: p for n, p in self.network.named_parameters() if p.requires_grad}
 
     def weights_stamp(self) -> tuple[int, int]:
@@ -90,12 +95,21 @@ class LanguageModel:
 
     def run(self, tokens: Sequence[int], **inputs: Any) -> Any:
         """The model without its head, on a sequence, or given a `tree_plan`, on a tree's nodes."""
+        self._choose_weights()
         with self.precision():
             return self._trunk(tokens, **inputs)
 
     def precision(self) -> torch.autocast:
+        """With no cache, which would hold a copy of every weight until the pass ends."""
         lowered = self.dtype != torch.float32
-        return torch.autocast(self.device.type, self.dtype if lowered else None, enabled=lowered)
+        dtype = self.dtype if lowered else None
+        return torch.autocast(self.device.type, dtype, enabled=lowered, cache_enabled=False)
+
+    def _choose_weights(self) -> None:
+        """Passes with no gradient share 16-bit copies. The others need the memory."""
+        is_own = not (torch.is_grad_enabled() or self._stands_in or self.wants_shards)
+        is_lowered = is_own and self.dtype != torch.float32
+        self._lowered.use_for(self.weights_stamp() if is_lowered else None)
 
     def scaled_logits(
         self,
@@ -126,6 +140,10 @@ class LanguageModel:
         if self.head and ids is None:
             logits = self.head(hidden, sampling).float()
         else:
+            if sampling and ids is None:
+                self._choose_weights()
+                weight = self._lowered.of(weight)
+                bias = None if bias is None else self._lowered.of(bias)
             with self.precision():
                 logits = nn.functional.linear(hidden, weight, bias).float()
         if scale := getattr(self.config, "logit_scale", None):
@@ -151,19 +169,16 @@ class LanguageModel:
     @contextmanager
     def using(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
         """Stand in for a reference model, which differs only in the trainable weights."""
-        if self._shards:  # FSDP holds on to each slice's memory, so the values have to move.
-            own, put = self.snapshot(), self.assign
-        else:
-            own, put = {name: p.data for name, p in self.trainable.items()}, self._point_at
-        try:
-            put(weights)
+        with ExitStack() as undo:
+            if self._shards:  # FSDP holds on to each slice's memory, so the values have to move.
+                undo.callback(self.assign, self.snapshot())
+                self.assign(weights)
+            else:
+                other = {parameter: weights[name] for name, parameter in self.trainable.items()}
+                undo.enter_context(replaced(other, other.__getitem__))
+            undo.callback(setattr, self, "_stands_in", self._stands_in)
+            self._stands_in = True
             yield
-        finally:
-            put(own)
-
-    def _point_at(self, weights: Mapping[str, Tensor]) -> None:
-        for name, parameter in self.trainable.items():
-            parameter.data = weights[name]
 
     def save(self, folder: Path, weights: Mapping[str, Tensor] | None = None) -> None:
         """An adapter for `peft`, or a whole model for `transformers`.
@@ -215,13 +230,18 @@ class _Trunk(nn.Module):
         return self.network.base_model(**inputs)
 
 
+def _widen_trainable(network: nn.Module) -> None:
+    """Small steps would round away in 16 bits. `_apply` is what FSDP follows, as in `float()`."""
+    network._apply(lambda each: each.float() if each.requires_grad else each)
+
+
 def checkpointed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
     return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
 
 
-def _find_layers(network: nn.Module, count: int) -> nn.ModuleList:
+def find_layers(network: nn.Module, count: int) -> nn.ModuleList:
     for module in network.modules():
         if isinstance(module, nn.ModuleList) and len(module) == count:
             return module

@@ -1,6 +1,7 @@
 """Adding, saving and reading a `peft` adapter."""
 
 import json
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,9 @@ from agentgym.util.atomic import write_atomically
 from agentgym_train.config.settings import ModelSettings
 from agentgym_train.model.adapter_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, base_of
 
+logger = logging.getLogger("agentgym")
 _PREFIX = "base_model.model."
+_NO_EXPERTS = "LoRA does not reach this model's experts, which only model.lora_rank=0 trains."
 
 
 def add_lora(network: nn.Module, layers: nn.ModuleList, settings: ModelSettings, seed: int) -> Any:
@@ -30,10 +33,15 @@ def add_lora(network: nn.Module, layers: nn.ModuleList, settings: ModelSettings,
     wanted = settings.lora_targets
     targets = [name for name in maps if not wanted or name.rpartition(".")[2] in wanted]
     names = sorted({name.rpartition(".")[2] for name in maps})
+    experts = sum(p.numel() for p in expert_weights(layers))
     if not targets or not set(wanted) <= set(names):
         raise AgentGymError(
             f"model.lora_targets must be a list such as [a, b], from: {', '.join(names)}."
+            + (f" {_NO_EXPERTS}" if experts else "")
         )
+    if experts:
+        share = experts / sum(p.numel() for p in layers.parameters())
+        logger.warning("%s They are %.0f%% of the trained layers.", _NO_EXPERTS, 100 * share)
     config = peft.LoraConfig(
         r=settings.lora_rank,
         lora_alpha=settings.lora_alpha or 2 * settings.lora_rank,
@@ -50,6 +58,11 @@ def add_lora(network: nn.Module, layers: nn.ModuleList, settings: ModelSettings,
                 f"peft cannot adapt this model: {error} Set model.lora_targets, or "
                 "model.lora_rank=0 to train the weights themselves."
             ) from error
+
+
+def expert_weights(layers: nn.Module) -> list[nn.Parameter]:
+    """`transformers` stacks a layer's experts into tensors of three axes, with no linear maps."""
+    return [p for name, p in layers.named_parameters() if p.ndim == 3 and "expert" in name]
 
 
 def save_lora(adapter: Any, folder: Path, weights: Mapping[str, Tensor]) -> None:

@@ -1,5 +1,6 @@
 """One sequence at a time, for models that cannot take a tree, such as recurrent ones."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,9 @@ from agentgym_train.data.tree import Pack
 from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.state_cache import Cursor
 
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+"""The keyword differs between releases of `transformers`, and in older ones between models."""
+
 
 class RowForward:
     pack_budget = 0  # A pack is then one row, with the earlier turns that it continues.
@@ -17,6 +21,8 @@ class RowForward:
     def __init__(self, model: LanguageModel) -> None:
         self.model = model
         self._caches: dict[Cursor, tuple[int, int, Any, Any]] = {}
+        takes = inspect.signature(model.network.base_model.forward).parameters
+        self._cache_name = next((name for name in _CACHE_NAMES if name in takes), _CACHE_NAMES[0])
 
     @torch.no_grad()
     def last_hidden(self, cursors: Sequence[Cursor]) -> Tensor:
@@ -29,8 +35,9 @@ class RowForward:
                 length, cache, shift = 0, None, None
             # With multi-axis positions, the model itself keeps how far images have shifted them.
             trunk.rope_deltas = shift
-            output = self.model.run(cursor.tokens[length:], cache=cache, use_cache=True)
-            kept = output.get("cache"), trunk.rope_deltas
+            inputs = {self._cache_name: cache, "use_cache": True}
+            output = self.model.run(cursor.tokens[length:], **inputs)
+            kept = output.get(self._cache_name), trunk.rope_deltas
             self._caches[cursor] = (self.model.version, len(cursor.tokens), *kept)
             states.append(output.last_hidden_state[0, -1])
         return torch.stack(states)

@@ -1,0 +1,150 @@
+"""The start-up trial: whether the tree computes what the model itself does.
+
+It compares in float32. In 16 bits, two correct attention kernels can differ by more than a wrong
+one does.
+"""
+
+import logging
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from agentgym.errors import AgentGymError
+from agentgym.util.redaction import describe
+from agentgym_train.data.image_processor import trial_picture
+from agentgym_train.data.pictures import Picture
+from agentgym_train.data.tree import Pack, pack_sequences
+from agentgym_train.model import attention
+from agentgym_train.model.language_model import LanguageModel
+from agentgym_train.model.precision import replaced, widened
+from agentgym_train.model.row_forward import RowForward
+from agentgym_train.model.state_cache import Cursor
+from agentgym_train.model.tree_forward import TreeForward
+
+logger = logging.getLogger("agentgym")
+TOLERANCE = 1e-4
+
+
+@torch.no_grad()
+def try_tree(model: LanguageModel) -> bool:
+    """If it passes, the model is left with the tree's attention, and otherwise with its own."""
+    picture = trial_picture() if model.vision else None  # Its ids are good while it is held.
+    example = _example(model, picture)
+    (pack,) = pack_sequences(example, budget=sum(map(len, example)))
+    with _in_float32(model):
+        try:
+            expected = RowForward(model).pack_hidden(pack)
+        except (AttributeError, TypeError) as error:
+            name = type(model.network).__name__
+            raise AgentGymError(f"AgentGym cannot run {name}: {describe(error)}") from error
+        _check_head(model, example[0], expected[pack.paths[0]])
+    if model.settings.rows:
+        return False
+
+    own_attention = model.config._attn_implementation
+    try:
+        _check_config(model)
+        _set_attention(model, attention.NAME)
+        with _in_float32(model):
+            _check_tree(TreeForward(model), example, pack, expected)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # Whatever an architecture makes of it, rows still work.
+        logger.warning(
+            "%s cannot use the token tree (%s). It runs row by row, and here it samples one "
+            "episode at a time, which is slow. To sample in batches, use vLLM: vllm=true.",
+            type(model.network).__name__,
+            error if isinstance(error, NotImplementedError) else describe(error),
+        )
+        _set_attention(model, own_attention)
+        return False
+    if model.settings.flex and model.trainable:
+        _check_flex(model, pack)
+    return True
+
+
+def _example(model: LanguageModel, picture: Picture | None) -> list[list[int]]:
+    """Of ordinary tokens. Control tokens, at the ends of a vocabulary, magnify rounding errors."""
+    size, generator = model.config.vocab_size, random.Random(0)
+
+    def tokens(count: int) -> list[int]:
+        return generator.choices(range(size // 8, size // 2 + 1), k=count)
+
+    stem = tokens(5)
+    example = [stem + tokens(3), stem + tokens(2), stem[:1] + tokens(3)]
+    if model.vision and picture:
+        example[1][-1:-1] = model.vision.processor.ids(picture)
+    return example
+
+
+@contextmanager
+def _in_float32(model: LanguageModel) -> Iterator[None]:
+    """And without FlexAttention, which would be compiled for this alone."""
+    inside = set(model.layers.modules())
+    others = {*model.decoder.modules(), model.network.get_output_embeddings()} - inside
+    leaves = [each for each in others if next(each.children(), None) is None]
+    own = model.dtype, model.settings
+    model.dtype = torch.float32
+    model.settings = model.settings.model_copy(update={"flex": False, "cache_mb": 64})
+    try:
+        with widened([*model.layers, *leaves]):
+            yield
+    finally:
+        model.dtype, model.settings = own
+
+
+def _check_config(model: LanguageModel) -> None:
+    """What would show only in sequences that are longer than the example."""
+    config = model.config
+    if unknown := set(getattr(config, "layer_types", None) or ()) - attention.KNOWN_LAYER_TYPES:
+        raise NotImplementedError(f"it has {', '.join(sorted(unknown))} layers")
+    rope = getattr(config, "rope_parameters", None) or {}
+    for each in (rope, *rope.values()):  # There may be one for each type of layer.
+        if isinstance(each, dict) and each.get("rope_type") == "longrope":
+            raise NotImplementedError(
+                "LongRoPE picks its frequencies by the longest sequence of a pass; log-probs are "
+                f"exact up to sampling.max_context={each['original_max_position_embeddings']}"
+            )
+
+
+def _check_tree(tree: TreeForward, example: list[list[int]], pack: Pack, expected: Tensor) -> None:
+    if not _agree(tree.pack_hidden(pack), expected):
+        raise NotImplementedError("its results on a tree differ from its own")
+    tree.last_hidden([Cursor(tokens[:-1]) for tokens in example])
+    ends = [int(pack.paths[index][-1]) for index in range(len(example))]
+    if not _agree(tree.last_hidden([Cursor(tokens) for tokens in example]), expected[ends]):
+        raise NotImplementedError("its results from cached states differ from its own")
+
+
+def _check_flex(model: LanguageModel, pack: Pack) -> None:
+    """It needs a compiler. Better to learn that now than after a batch has been played."""
+    try:
+        TreeForward(model).pack_hidden(pack)
+    except Exception as error:
+        raise AgentGymError(
+            f"FlexAttention does not work here: {describe(error):.400} Set model.flex=false."
+        ) from error
+
+
+def _check_head(model: LanguageModel, tokens: list[int], hidden: Tensor) -> None:
+    own = model.network(torch.tensor([tokens], device=model.device), use_cache=False).logits[0]
+    head: nn.Module = model.network.get_output_embeddings()
+    with replaced(head.parameters(), Tensor.float):
+        if not _agree(model.logits(hidden), own):
+            raise AgentGymError(
+                f"{type(model.network).__name__} makes its logits in a way that AgentGym does not "
+                "know, so training it would not be exact."
+            )
+
+
+def _set_attention(model: LanguageModel, name: str) -> None:
+    """A vision tower keeps its own."""
+    is_whole = model.config is model.network.config
+    model.network.set_attn_implementation(name if is_whole else {"text_config": name})
+
+
+def _agree(actual: Tensor, expected: Tensor) -> bool:
+    return bool((actual.float() - expected.float()).norm() <= TOLERANCE * expected.float().norm())
