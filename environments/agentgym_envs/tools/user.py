@@ -21,6 +21,8 @@ _FEWEST_COPIED = 10
 _PRIVATE = ("question", "actions", "outputs")
 _COLUMN = "They are in the column 'instruction', unless you set columns={instructions: NAME}."
 _MARKER = re.compile(r"#{2,8} ?STOP\b ?#{0,8}")
+_FAREWELL = re.compile(r"(?i)\b(?:good ?)?bye\W{0,4}\Z")
+"""A small model says this, and never writes the marker."""
 _GREETING = "Hello. How can I help you?"
 _PROMPT = f"""You play a customer who is chatting with a support agent. Your private instructions:
 
@@ -68,7 +70,8 @@ async def hear(user: Actor, instructions: str, transcript: Transcript) -> tuple[
     reply = await _ask(user, instructions, said, read)
     if _without_copies(reply, instructions) != reply:
         reply = await _ask(user, instructions, said, read, _REMINDER)
-    return _without_copies(_without_marker(reply), instructions), bool(_MARKER.search(reply))
+    leaves = bool(said and (_MARKER.search(reply) or _FAREWELL.search(reply)))
+    return _without_copies(_without_marker(reply), instructions), leaves
 
 
 async def _ask(

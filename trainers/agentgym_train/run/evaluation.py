@@ -13,6 +13,7 @@ from agentgym.episodes.files import read_episodes
 from agentgym.episodes.metrics import summarize
 from agentgym.evaluation.fingerprint import content_of
 from agentgym.evaluation.plan import count_tasks
+from agentgym.evaluation.trust import names_a_model
 from agentgym.evaluation.verification import NoReplayError, difference, replay, unseen
 from agentgym.registry import env_factory, is_built_in
 from agentgym.rollout.spec import RolloutSpec
@@ -124,7 +125,8 @@ class Baseline:
             return True
         for name, rollouts in self.plan.items():
             env, options = rollouts[0].env, rollouts[0].options
-            if is_built_in(env) and not _names_code(options):
+            # A user or a judge may answer otherwise each time.
+            if (is_built_in(env) and not _names_code(options)) or names_a_model(options):
                 continue
             scored = (each for each in self._episodes(evaluation, name) if each.scored)
             for episode in itertools.islice(scored, REPLAYED):
