@@ -4,7 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentgym_train.data.tree import TokenTree, pack_sequences
-from agentgym_train.model import plan as planning
+from agentgym_train.model.attention.blocks import Blocks
+from agentgym_train.model.attention.plan import Plan
+from agentgym_train.model.attention.runs import take_missing
 
 SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12), min_size=1, max_size=10)
 
@@ -41,27 +43,28 @@ def test_a_node_sees_exactly_its_ancestors_within_the_window(sequences, window, 
     paths = [tree.add([token for token in s for _ in range(1 + scale // 20)]) for s in sequences]
     computed = np.zeros(len(tree), dtype=bool)
     computed[paths[0][:cached]] = True
-    runs = planning.missing_runs(sorted(paths, key=lambda path: path.tobytes()), computed)
+    missing = np.flatnonzero(~computed).tolist()
+    runs = take_missing(sorted(paths, key=lambda path: path.tobytes()), computed)
+    assert computed.all()
     if not runs:
-        assert computed.all()
         return
-    plan = planning.Plan(runs, torch.device("cpu"))
-    assert sorted(plan.nodes) == np.flatnonzero(~computed).tolist()
+    plan = Plan(runs, torch.device("cpu"))
+    assert sorted(plan.nodes) == missing
     queries = iter(zip(plan.nodes, plan.positions.tolist(), strict=True))
-    key_slots = plan.key_slots.split([block.keys for block in plan.blocks])
-    for block, keys in zip(plan.blocks, key_slots, strict=True):
-        for visible in block.visible(window):
+    for block in Blocks(runs, plan.device).blocks:
+        for last_keys in block.visible(window):
             node, position = next(queries)
             ancestors = tree.path(node).tolist()
             assert position == len(ancestors) - 1
-            assert sorted(keys.numpy()[visible]) == ancestors[-(window or len(ancestors)) :]
+            visible = np.pad(last_keys, (block.keys - len(last_keys), 0), constant_values=True)
+            seen = np.concatenate(block.key_nodes)[visible]
+            assert sorted(seen) == ancestors[-(window or len(ancestors)) :]
 
 
 def test_attention_over_unrelated_sequences_grows_with_their_number_not_its_square():
     def pairs(count):
         (pack,) = pack_sequences([[index] * 300 for index in range(count)], budget=10**6)
-        leaves = [pack.paths[leaf] for leaf in pack.leaves]
-        runs = planning.missing_runs(leaves, np.zeros(len(pack.tree), dtype=bool))
-        return sum(b.queries * b.keys for b in planning.Plan(runs, torch.device("cpu")).blocks)
+        (part,) = Plan.of_pack(pack, torch.device("cpu"), flex=False).parts
+        return sum(block.queries * block.keys for block in part.blocks)
 
     assert pairs(20) <= 10 * pairs(2)

@@ -118,7 +118,6 @@ def test_what_is_kept_for_the_backward_pass_grows_linearly_with_a_branch():
         with torch.profiler.profile(profile_memory=True) as profile:
             hidden = learner.forward.pack_hidden(pack)
         assert hidden.requires_grad
-        masks = 2 * 4 * length * (length + 128) // 2  # All layers share them.
-        return sum(event.self_cpu_memory_usage for event in profile.key_averages()) - masks
+        return sum(event.self_cpu_memory_usage for event in profile.key_averages())
 
     assert kept(2048) < 4.2 * kept(512)

@@ -8,10 +8,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from agentgym.errors import AgentGymError
-from agentgym_train.model import fused, kernels
+from agentgym_train.data.batch import Batch
+from agentgym_train.model import fused, kernels, recording
+from agentgym_train.model.attention import blocks
+from agentgym_train.model.fused.layer import FusedLayer
+from agentgym_train.model.fused.linear import Packed, Weights
 from agentgym_train.model.state_cache import Cursor
 from agentgym_train.sampling.local import _invert
 from support.models import (
+    gradient,
     gradient_error,
     make_learner,
     random_episodes,
@@ -42,6 +47,7 @@ def kernel(request, unchosen, monkeypatch):
     monkeypatch.setenv(kernels.KERNEL_VARIABLE, request.param)
     monkeypatch.setattr(kernels, "SMALLEST_PRODUCT", 1)
     monkeypatch.setattr(kernels, "SMALLEST_PACKED", 1)
+    monkeypatch.setattr(blocks, "LARGE_HEAD", 2000)
     return request.param
 
 
@@ -110,6 +116,65 @@ def test_packed_weights_follow_a_step_and_an_assignment(kernel, weights):
     assert sampling_error(learner, plain, [[3, 4, 5]]) < 1e-4
 
 
+def sampled(learner, episodes):
+    """Feeds them to the sampler a token at a time."""
+    paths = [path for episode in episodes for _, _, path in episode.token_paths()]
+    for end in range(8, max(map(len, paths)) + 1):
+        learner.forward.last_hidden([Cursor(path[:end]) for path in paths])
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The index of each layer that the learner computes."""
+    indices, forward = [], FusedLayer.forward
+
+    def counted(layer, maps, x, plan, is_kept):
+        indices.extend([] if plan.cache else [layer.index])
+        return forward(layer, maps, x, plan, is_kept)
+
+    monkeypatch.setattr(FusedLayer, "forward", counted)
+    return indices
+
+
+@pytest.mark.parametrize("weights", ["lora", "some lora", "full"])
+@pytest.mark.parametrize("kind", ["qwen2", "qwen3"])
+def test_the_update_reuses_what_sampling_computed(kind, weights, computed):
+    learner, plain = make_learner(with_biases(kind), **WEIGHTS[weights])
+    sampled(learner, episodes := random_episodes(0, count=4))
+    with learner.model.using({name: 0 * each for name, each in learner.model.snapshot().items()}):
+        pass  # As for a reference model.
+    assert gradient_error(learner, plain, episodes) < 1e-4
+    assert computed == [2]
+
+
+@pytest.mark.parametrize("why", ["new weights", "other episodes", "many tokens", "many bytes"])
+def test_the_update_computes_what_was_not_kept(why, computed, monkeypatch):
+    learner, plain = make_learner(small_network(), tokens_per_pass=20 if "tokens" in why else None)
+    monkeypatch.setattr(recording, "MAX_BYTES", 50_000 if "bytes" in why else 2**30)
+    episodes = random_episodes(0, count=6)
+    sampled(learner, episodes[:3] if "episodes" in why else episodes)
+    if "weights" in why:
+        learner.model.assign({name: 2 * each for name, each in learner.model.snapshot().items()})
+        plain.load_state_dict(learner.model.network.state_dict())
+    assert gradient_error(learner, plain, episodes) < 1e-4
+    assert computed[:3] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("weights", ["lora", "some lora", "full"])
+def test_bfloat16_samples_and_learns_about_the_same(kernel, weights):
+    learner, plain = make_learner(with_biases("qwen3").bfloat16(), **WEIGHTS[weights])
+    exact = make_learner(with_biases("qwen3").bfloat16().float(), **WEIGHTS[weights])[0]
+    exact.model.assign(learner.model.snapshot())
+    assert sampling_error(learner, plain.float(), [[3, 4, 5], [3, 9]]) < 0.05
+    sampled(learner, episodes := random_episodes(0, count=4))
+    batch = Batch()
+    for episode in episodes:
+        batch.add_episode(episode)
+    for each in (learner, exact):
+        each.accumulate(batch, lambda scores: scores.logp.sum())
+    assert relative_error(gradient(learner.model.network), gradient(exact.model.network)) < 0.1
+
+
 def test_layers_beyond_the_room_for_packing_sample_the_same(monkeypatch):
     monkeypatch.setattr(fused, "MAX_PACKED_BYTES", 50_000)
     learner, plain = make_learner(with_biases("qwen3"))
@@ -119,13 +184,14 @@ def test_layers_beyond_the_room_for_packing_sample_the_same(monkeypatch):
 
 def test_in_bfloat16_an_adapter_smaller_than_the_weights_rounding_still_counts():
     learner, _ = make_learner(small_network().to(torch.bfloat16))
-    maps = [fused.Weights.of(learner.model.layers[0].mlp.up_proj)]
-    maps[0].weight.data.fill_(1)
-    maps[0].up.data.mul_(0.01)
+    module = learner.model.layers[0].mlp.up_proj
+    weights = Weights.of(module)
+    weights.weight.data.fill_(1)
+    weights.up.data.mul_(0.01)
     x = torch.tensor([[1.0, -1] * 16])  # The weights alone give 0.
     with torch.no_grad():
-        expected = x @ maps[0].down.T @ maps[0].up.T * maps[0].scale
-        found = fused.PackedLinear.of(maps, torch.bfloat16)(x.bfloat16())
+        expected = x @ weights.down.T @ weights.up.T * weights.scale
+        (found,) = Packed(module, dtype=torch.bfloat16)(x.bfloat16())
     assert relative_error(found, expected) < 0.02
 
 

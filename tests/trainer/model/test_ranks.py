@@ -21,6 +21,7 @@ from support.models import relative_error, token_episode
 
 SMALL_PACKS = {"model.tokens_per_pass": 24}
 FULL = {"model.lora_rank": 0, "model.top_layers": None}
+UNCLIPPED = {"algorithm.clip_low": 1, "algorithm.clip_high": 99, "algorithm.dual_clip": None}
 ARCHER = {"algorithm": "archer", "algorithm.critic_steps": 3, "algorithm.batch_size": 9}
 ARCHER["sampling.max_new_tokens"] = 6
 CASES = {
@@ -30,7 +31,8 @@ CASES = {
     "checkpointed and offloaded": {**FULL, "model.checkpointing": True, "model.offload": True},
     "stale": {**SMALL_PACKS, "staleness": 1, "algorithm.epochs": 2},
     "rows": {"model.rows": True},
-    "bfloat16": {"model.dtype": "bfloat16", "model.top_layers": None},
+    # With no clipping, which rounding would switch on for other tokens.
+    "bfloat16": {"model.dtype": "bfloat16", "model.top_layers": None, **UNCLIPPED},
     "ppo": {"algorithm": "ppo", "algorithm.epochs": 2, **SMALL_PACKS},
     "archer": {**ARCHER, "algorithm.critic_warmup": 0, "algorithm.token_baseline": True},
 }

@@ -9,6 +9,7 @@ from agentgym import AgentGymError, Request
 from agentgym.episodes.episode import Message
 from agentgym_train.data.batch import Batch
 from agentgym_train.model.state_cache import Cursor
+from agentgym_train.sampling.base import GenerationRequest
 from support import SCRIPT, play
 from support.models import make_sampler, plain_distributions, real_tokenizer
 
@@ -138,6 +139,7 @@ def test_the_end_token_that_the_template_adds_after_a_cut_turn_has_no_loss():
 def test_each_token_runs_once_across_a_group_and_its_turns():
     sampler, _, _ = make_sampler()
     passes = []
+    sampler.forward.admit([])  # It measures the cache on a token of its own.
     layer = sampler.forward.model.layers[0]
     layer.register_forward_hook(lambda module, inputs, output: passes.append(output.shape[1]))
     episodes = play(SCRIPT, sampler, 8, deterministic=True)
@@ -173,6 +175,23 @@ def test_the_cache_stays_within_its_bytes():
     for start in range(100):
         forward.last_hidden([Cursor(list(range(start, start + 20)))])
         assert 0 < forward.cache.nbytes <= 0.1 * 2**20
+
+
+def test_episodes_beyond_the_cache_wait_their_turn_and_get_the_same_tokens():
+    roomy, small = (make_sampler(model={"cache_mb": size})[0] for size in (100, 0.1))
+    small.forward.admit([])
+    tokens, sizes = [], []
+
+    def watch(layer, inputs, output):
+        tokens.append(output.shape[1])
+        sizes.append(small.forward.cache.nbytes)
+
+    small.forward.model.layers[0].register_forward_hook(watch)
+    prompts = [GenerationRequest([5, 6, *[seed] * 30], seed) for seed in range(40)]
+    found, expected = (sampler.complete(prompts) for sampler in (small, roomy))
+    assert [each.sampled for each in found] == [each.sampled for each in expected]
+    assert max(sizes) <= 0.1 * 2**20 < len(roomy.forward.cache.tree) * 512 / 4
+    assert sum(tokens) < 1.2 * len(roomy.forward.cache.tree)
 
 
 def test_an_episode_does_not_depend_on_its_neighbours():

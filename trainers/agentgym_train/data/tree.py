@@ -3,13 +3,13 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-ROOT = -1
+ROOT, ABSENT = -1, -2
 IDLE = -1
 """In place of a sequence's index."""
 Nodes = NDArray[np.int64]
@@ -37,6 +37,23 @@ class TokenTree:
                 self.parents.append(parent)
             nodes.append(node)
         return np.array(nodes, dtype=np.int64)
+
+    def follow(self, tokens: Iterable[int], below: int = ROOT) -> list[int]:
+        """The nodes that spell `tokens`, as far as they exist."""
+        nodes = []
+        for token in tokens:
+            if (below := self._children.get((below, token), ABSENT)) == ABSENT:
+                break
+            nodes.append(below)
+        return nodes
+
+    def find(self, other: "TokenTree") -> list[int]:
+        """For each node of `other`, the same one here, or `ABSENT`."""
+        nodes: list[int] = []
+        for token, parent in zip(other.tokens, other.parents, strict=True):
+            below = ROOT if parent == ROOT else nodes[parent]
+            nodes.append(self._children.get((below, token), ABSENT))
+        return nodes
 
     def path(self, node: int) -> Nodes:
         """From the root down to `node`."""

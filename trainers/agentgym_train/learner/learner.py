@@ -15,7 +15,7 @@ from agentgym_train.data.tree import IDLE, Pack, deal_packs, pack_sequences
 from agentgym_train.learner.optimizer import Optimizer
 from agentgym_train.model.forward import Forward
 
-LOGITS_PER_CHUNK = {"cpu": 2**22, "cuda": 2**28}
+LOGITS_PER_CHUNK = {"cpu": 2**23 - 2**10, "cuda": 2**28}
 
 
 @dataclass(frozen=True)
@@ -183,20 +183,22 @@ class _Picked(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-        logp, p = logits.log_softmax(-1), logits.softmax(-1)
-        entropy = -torch.linalg.vecdot(p, logp)
+        p = logits.softmax(-1)
+        largest, share = logits.amax(-1), p.amax(-1).log()
+        mean = (p[:, None] @ logits[:, :, None]).flatten()
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(logp, p, entropy, rows, columns)
-        return logp[rows, columns], entropy
+        ctx.save_for_backward(logits, p, mean, rows, columns)
+        logp = logits[rows, columns] - largest[rows] + share[rows]
+        return logp, (largest - mean - share).clamp_(min=0)
 
     @staticmethod
     def backward(ctx: Any, of_logp: Tensor | None, of_entropy: Tensor | None) -> Any:
-        logp, p, entropy, rows, columns = ctx.saved_tensors
-        of_logp = entropy.new_zeros(len(rows)) if of_logp is None else of_logp
-        factor = -torch.zeros_like(entropy).index_put_((rows,), of_logp, accumulate=True)[:, None]
+        logits, p, mean, rows, columns = ctx.saved_tensors
+        of_logp = mean.new_zeros(len(rows)) if of_logp is None else of_logp
+        factor = -torch.zeros_like(mean).index_put_((rows,), of_logp, accumulate=True)[:, None]
         if of_entropy is None:
             grad = p * factor
         else:
             slope = -of_entropy[:, None]
-            grad = torch.addcmul(factor + slope * entropy[:, None], logp, slope).mul_(p)
+            grad = torch.addcmul(factor - slope * mean[:, None], logits, slope).mul_(p)
         return grad.index_put_((rows, columns), of_logp, accumulate=True), None, None

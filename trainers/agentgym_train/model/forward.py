@@ -8,6 +8,7 @@ from torch import Tensor
 from agentgym_train.data.tree import Pack
 from agentgym_train.model.fused import fuse
 from agentgym_train.model.language_model import LanguageModel
+from agentgym_train.model.recording import Recording
 from agentgym_train.model.row_forward import RowForward
 from agentgym_train.model.state_cache import Cursor
 from agentgym_train.model.tree_forward import TreeForward
@@ -17,6 +18,9 @@ from agentgym_train.model.trial import try_tree
 class Forward(Protocol):
     model: LanguageModel
     pack_budget: int
+
+    def admit(self, cursors: Sequence[Cursor]) -> list[int]:
+        """The indices of those that the cache has room for. The others should wait."""
 
     def last_hidden(self, cursors: Sequence[Cursor]) -> Tensor:
         """For sampling: the state after each sequence. Shape: [cursors, width]."""
@@ -47,6 +51,8 @@ def choose_forward(model: LanguageModel) -> Forward:
     forward = TreeForward(model) if takes_tree else RowForward(model)
     if model.wants_shards:
         model.shard()
-    elif takes_tree and model.device.type == "cpu":
-        fuse(model)
+    elif isinstance(forward, TreeForward) and model.device.type == "cpu":
+        is_whole = fuse(model)
+        if is_whole and model.trainable and not model.settings.checkpointing:
+            forward.recording = Recording(max_nodes=2 * forward.pack_budget)
     return forward

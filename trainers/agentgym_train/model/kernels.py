@@ -80,6 +80,15 @@ def onednn_gated(x: Tensor, gate: Tensor, up: Tensor) -> Tensor:
     return output
 
 
+def softmax_backward(grad: Tensor, output: Tensor) -> Tensor:
+    return torch._softmax_backward_data(grad, output, -1, output.dtype)
+
+
+def silu_backward_(grad: Tensor, x: Tensor) -> Tensor:
+    torch.ops.aten.silu_backward.grad_input(grad, x, grad_input=grad)
+    return grad
+
+
 def onednn_pack(weight: Tensor) -> Tensor:
     packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), 64)
     return packed
@@ -130,8 +139,3 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8
         for option, value in ((trim_threshold, -1), (mmap_threshold, LARGEST_KEPT), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
-
-
-def release_freed_memory() -> None:
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

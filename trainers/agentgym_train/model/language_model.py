@@ -80,9 +80,9 @@ class LanguageModel:
         _widen_trainable(self._trunk)  # Only now, so that no card ever holds all in 32 bits.
         self.trainable = {n: p for n, p in self.network.named_parameters() if p.requires_grad}
 
-    def weights_stamp(self) -> tuple[int, int]:
+    def weights_stamp(self) -> tuple[int, int, bool]:
         """Differs once the trainable weights do."""
-        return self.version, self._assigned
+        return self.version, self._assigned, self._stands_in
 
     def gathered(self) -> AbstractContextManager[None]:
         """All ranks enter. Inside, each can run the model as often as it likes."""

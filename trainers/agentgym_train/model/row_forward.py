@@ -24,6 +24,9 @@ class RowForward:
         takes = inspect.signature(model.network.base_model.forward).parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in takes), _CACHE_NAMES[0])
 
+    def admit(self, cursors: Sequence[Cursor]) -> list[int]:
+        return list(range(len(cursors)))
+
     @torch.no_grad()
     def last_hidden(self, cursors: Sequence[Cursor]) -> Tensor:
         caches, self._caches = self._caches, {}

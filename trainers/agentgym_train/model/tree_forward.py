@@ -6,6 +6,7 @@ sampler and learner alike. Those of the trainable layers are kept for one policy
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,78 +15,65 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from agentgym_train.data.tree import Nodes, Pack, TokenTree
-from agentgym_train.model.attention import Remember
-from agentgym_train.model.flex import TreeMask
+from agentgym_train.model.attention.plan import Plan, reads_in_place
+from agentgym_train.model.attention.runs import RUN_LENGTH, Run, split_runs, take_missing
 from agentgym_train.model.language_model import LanguageModel
-from agentgym_train.model.plan import Plan, missing_runs, split_runs
+from agentgym_train.model.recording import Recording
 from agentgym_train.model.state_cache import Cursor, StateCache
 
 
 class TreeForward:
     def __init__(self, model: LanguageModel) -> None:
-        self.model = model
-        on_cpu = model.device.type == "cpu"
-        self.pack_budget = model.settings.tokens_per_pass or (1536 if on_cpu else 8192)
-        self.cache = StateCache(int(model.settings.cache_mb * 2**20))
+        self.model, self.pack_budget = model, model.settings.tokens_per_pass
+        self.recording: Recording | None = None
         self._version = model.version
         layers = list(model.layers)
         self._frozen, self._top = layers[: model.frozen_layers], layers[model.frozen_layers :]
 
-    @torch.no_grad()
-    def last_hidden(self, cursors: Sequence[Cursor]) -> Tensor:
+    @cached_property
+    def cache(self) -> StateCache:
+        """What a node takes is measured on one token, as architectures differ."""
+        probe, settings = self.fresh(), self.model.settings
+        probe.cache = StateCache(1, paged=False)
+        probe.last_hidden([Cursor([0])])
+        return StateCache(int(settings.cache_mb * 2**20) // probe.cache.nbytes, settings.flex)
+
+    def admit(self, cursors: Sequence[Cursor]) -> list[int]:
         if self._version != self.model.version:
             self._forget(keep_frozen=bool(self._frozen))
-        cache = self.cache
-        paths = cache.locate(cursors)
-        self._fill_frozen(paths)
-        ends = np.array([path[-1] for path in paths])
-        # A node that was only passed through has its keys and values, and no last state.
-        cache.policy_done[ends] &= cache.last_done[ends]
-        for plan in self._plans(paths, cache.policy_done):
-            below = cache.rows["frozen"][plan.slots] if self._frozen else None
-            outputs = torch.from_numpy(np.flatnonzero(np.isin(plan.nodes, ends))).to(plan.device)
-            if len(outputs) < len(plan.nodes):
-                plan.outputs = outputs if len(outputs) else outputs.new_zeros(1)
-            last = self._run_top(cache.tree, plan, below, cache.remember)
-            cache.remember("last", plan.slots[outputs], last[outputs].float())
-        cache.last_done[ends] = True
-        return cache.rows["last"][torch.from_numpy(ends)]
+        return self.cache.admit(cursors)
+
+    @torch.no_grad()
+    def last_hidden(self, cursors: Sequence[Cursor]) -> Tensor:
+        self.admit([])
+        order, states = [], []
+        for indices, paths in self.cache.in_turns(cursors):
+            order += indices
+            states.append(self._last_states(paths))
+        return states[0] if len(states) == 1 else torch.cat(states)[np.argsort(order).tolist()]
 
     def pack_hidden(self, pack: Pack, needed: Sequence[int] | None = None) -> Tensor:
-        leaves = [pack.paths[leaf] for leaf in pack.leaves]
-        below = None
-        if self._frozen:
-            cursors = [Cursor([pack.tree.tokens[node] for node in path]) for path in leaves]
-            cached = self.cache.locate(cursors)
-            self._fill_frozen(cached)
-            slots = np.empty(len(pack.tree), dtype=np.int64)
-            slots[np.concatenate(leaves)] = np.concatenate(cached)
-            below = self.cache.rows["frozen"][torch.from_numpy(slots)]
-        runs = missing_runs(leaves, np.zeros(len(pack.tree), dtype=bool))
-        plan, settings = Plan(runs, self.model.device), self.model.settings
-        plan.is_recomputed = settings.checkpointing
+        plan, below = Plan.of_pack(pack, self.model.device, self.model.settings.flex), None
         if needed:
             plan.outputs = torch.tensor(sorted(set(needed)), device=plan.device)
-        if settings.flex:
-            plan.flex = TreeMask(pack.tree.parents, plan.positions)
-        return self._run_top(pack.tree, plan, below, remember=None)
+        if self._frozen:
+            below = self._frozen_pack(pack)
+        if self.recording and self.recording.source and torch.is_grad_enabled():
+            plan.read = self.recording.reader(self._source(), self.cache.tree.find(pack.tree))
+        return self._run_top(pack.tree, plan, below)
 
     def frozen_hidden(self, sequences: Sequence[list[int]]) -> list[Tensor]:
-        paths = self.cache.locate([Cursor(tokens) for tokens in sequences])
-        self._fill_frozen(paths)
-        return [self.cache.rows["frozen"][torch.from_numpy(path)] for path in paths]
+        states = {}
+        for indices, paths in self.cache.in_turns([Cursor(tokens) for tokens in sequences]):
+            self._fill_frozen(paths)
+            for index, path in zip(indices, paths, strict=True):
+                states[index] = self.cache.read("frozen", path)
+        return [states[index] for index in range(len(sequences))]
 
     def forget_policy_states(self) -> None:
         # A resumed run could not compute states over images again, as it no longer has those.
-        has_images = self.model.vision and min(self.cache.tree.tokens, default=0) < 0
+        has_images = self.model.vision and self._is_used and min([0, *self.cache.tree.tokens]) < 0
         self._forget(keep_frozen=bool(self._frozen) and not has_images)
-
-    def _forget(self, keep_frozen: bool) -> None:
-        self._version = self.model.version
-        if keep_frozen:
-            self.cache.policy_done[:] = self.cache.last_done[:] = False
-        else:
-            self.cache.clear()
 
     def fresh(self) -> "TreeForward":
         return TreeForward(self.model)
@@ -96,78 +84,145 @@ class TreeForward:
         Their last bits depend on the batches that they were computed in. An exact resume has to
         run the same batches again.
         """
+        if not self._is_used:
+            return {}
         cache = self.cache
         lists = {
             "tokens": cache.tree.tokens,
             "parents": cache.tree.parents,
             "journal": [node for entry in cache.journal for node in entry],
             "journal_sizes": [len(entry) for entry in cache.journal],
-            "reserved": [cache.reserved],
+            "capacity": [cache.capacity],
         }
         return {name: torch.tensor(values, dtype=torch.int64) for name, values in lists.items()}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        cache = self.cache
-        cache.clear()
-        if not state:
+        """A cache that no longer fits is left out. It only saves time."""
+        self._forget(keep_frozen=False)
+        if not len(state.get("journal", ())):
             return
-        for token, parent in zip(state["tokens"].tolist(), state["parents"].tolist(), strict=True):
-            cache.tree.add([token], parent)
-        cache.reserved = int(state["reserved"])
-        cache.cover_tree()
+        cache, tokens = self.cache, state["tokens"].tolist()
+        # A capacity far above its contents came from the setting, and not from one long sequence.
+        capacity = int(state.get("capacity", 0))
+        cache.clear(capacity if capacity <= 2 * len(tokens) + RUN_LENGTH else 0)
+        for token, parent in zip(tokens, state["parents"].tolist(), strict=True):
+            if not cache.has_room(parent, 1):
+                return cache.clear()
+            cache.add([token], parent)
         for entry in state["journal"].split(state["journal_sizes"].tolist()):
             self._fill_frozen([cache.tree.path(node) for node in entry.tolist()])
 
+    @property
+    def _is_used(self) -> bool:
+        return "cache" in vars(self)
+
+    def _source(self) -> object:
+        return self.cache.tree, self.model.weights_stamp()
+
+    def _forget(self, keep_frozen: bool) -> None:
+        self._version = self.model.version
+        if self.recording:
+            self.recording.restart(None)
+        if self._is_used and keep_frozen:
+            nodes = len(self.cache.tree)
+            self.cache.policy_done[:nodes] = self.cache.last_done[:nodes] = False
+        elif self._is_used:
+            self.cache.clear()
+
+    def _last_states(self, paths: Sequence[Nodes]) -> Tensor:
+        cache, ends = self.cache, np.array([path[-1] for path in paths])
+        self._fill_frozen(paths)
+        with self._cleared_on_failure():
+            for plan in self._plans(self._missing(paths, cache.policy_done)):
+                if self.recording:
+                    plan.keep = self.recording.keeper(self._source(), plan.nodes)
+                self._fill_last(plan, ends)
+            # A node that was only passed through has its keys and values, and no last state.
+            again = {ends[index]: paths[index] for index in np.flatnonzero(~cache.last_done[ends])}
+            for plan in self._plans([Run(path, 1) for path in _depth_first(again.values())]):
+                self._fill_last(plan, ends)
+        return cache.read("last", ends)
+
+    def _fill_last(self, plan: Plan, ends: Nodes) -> None:
+        cache, rows = self.cache, np.flatnonzero(np.isin(plan.nodes, ends))
+        outputs = torch.from_numpy(rows).to(plan.device)
+        if len(rows) < len(plan.nodes):
+            plan.outputs = outputs if len(rows) else outputs.new_zeros(1)
+        below = cache.read("frozen", plan.nodes) if self._frozen else None
+        plan.remember("last", self._run_top(cache.tree, plan, below)[outputs].float(), outputs)
+        cache.last_done[plan.nodes[rows]] = True
+
+    def _frozen_pack(self, pack: Pack) -> Tensor:
+        leaves = [pack.paths[leaf] for leaf in pack.leaves]
+        cursors = [Cursor([pack.tree.tokens[node] for node in path.tolist()]) for path in leaves]
+        below = None
+        for indices, paths in self.cache.in_turns(cursors):
+            self._fill_frozen(paths)
+            own = np.concatenate([leaves[index] for index in indices])
+            nodes, places = np.unique(own, return_index=True)
+            states = self.cache.read("frozen", np.concatenate(paths)[places])
+            below = states.new_empty(len(pack.tree), states.shape[1]) if below is None else below
+            below.index_copy_(0, torch.from_numpy(nodes).to(states.device), states)
+        assert below is not None
+        return below
+
     @torch.no_grad()
     def _fill_frozen(self, paths: Sequence[Nodes]) -> None:
-        cache = self.cache
-        missing = [path for path in paths if not cache.frozen_done[path[-1]]]
-        if not self._frozen or not missing:
+        cache, inputs = self.cache, list[Tensor]()
+        if not (missing := self._frozen and [p for p in paths if not cache.frozen_done[p[-1]]]):
             return
-        cache.journal.append([int(path[-1]) for path in missing])
-        for plan in self._plans(missing, cache.frozen_done):
-            cache.remember("frozen", plan.slots, self._run_frozen(plan))
-
-    def _run_frozen(self, plan: Plan) -> Tensor:
-        inputs = []
 
         def capture(hidden: Tensor) -> Tensor:
-            inputs.append(hidden[0])
+            inputs[:] = [hidden[0]]
             return hidden
 
-        with _bypassed(self._top, capture):
-            tokens = _tokens(self.cache.tree, plan)
-            self._run(tokens, plan, self.cache.remember, len(self._frozen))
-        return inputs[0]
+        cache.journal.append([int(path[-1]) for path in missing])
+        with self._cleared_on_failure(), _bypassed(self._top, capture):
+            for plan in self._plans(self._missing(missing, cache.frozen_done)):
+                self._run(_tokens(cache.tree, plan), plan, len(self._frozen))
+                plan.remember("frozen", inputs[0])
 
-    def _plans(self, paths: Sequence[Nodes], done: NDArray[np.bool_]) -> Iterator[Plan]:
-        """Passes that compute what `done` lacks. Each is marked done once it has run."""
-        depth_first = sorted(paths, key=lambda path: path.tobytes())
-        for runs in split_runs(missing_runs(depth_first, done), self.pack_budget):
-            plan = Plan(runs, self.model.device, is_cached=True)
-            yield plan
-            done[plan.nodes] = True
+    def _missing(self, paths: Sequence[Nodes], done: NDArray[np.bool_]) -> list[Run]:
+        """Paths that lack one token need no order, so that a token's cost ignores their length."""
+        in_place = reads_in_place(self.model.device, self.cache.pages)
+        groups: tuple[list[Nodes], list[Nodes]] = [], []
+        for path in paths:
+            groups[in_place and bool(len(path) == 1 or done[path[-2]])].append(path)
+        return take_missing([*_depth_first(groups[0]), *groups[1]], done)
 
-    def _run_top(
-        self, tree: TokenTree, plan: Plan, below: Tensor | None, remember: Remember | None
-    ) -> Tensor:
+    def _plans(self, runs: Sequence[Run]) -> Iterator[Plan]:
+        cache = self.cache
+        shortest = RUN_LENGTH // 4 if cache.pages else 1  # On pages, each run is padded.
+        for chunk in split_runs(runs, self.pack_budget, shortest):
+            yield Plan.with_cache(chunk, self.model.device, cache.remember, cache.pages)
+
+    @contextmanager
+    def _cleared_on_failure(self) -> Iterator[None]:
+        """Nodes are marked as done when their passes are planned."""
+        try:
+            yield
+        except BaseException:
+            self.cache.clear()
+            raise
+
+    def _run_top(self, tree: TokenTree, plan: Plan, below: Tensor | None) -> Tensor:
         tokens = _tokens(tree, plan)
         if below is not None:  # The embeddings go unused, so no image need be looked up.
             tokens = [max(token, 0) for token in tokens]
         with _bypassed(self._frozen, lambda hidden: hidden if below is None else below[None]):
-            return self._run(tokens, plan, remember, len(self._top))
+            return self._run(tokens, plan, len(self._top))
 
-    def _run(self, tokens: list[int], plan: Plan, remember: Remember | None, layers: int) -> Tensor:
+    def _run(self, tokens: list[int], plan: Plan, layers: int) -> Tensor:
         hidden: Tensor = self.model.run(
-            tokens,
-            position_ids=plan.positions[None],
-            use_cache=False,
-            tree_plan=plan,
-            tree_remember=remember,
+            tokens, position_ids=plan.positions[None], use_cache=False, tree_plan=plan
         ).last_hidden_state
         if plan.layers_attended != layers:
             raise NotImplementedError("not all of its layers use the standard attention")
         return hidden[0]
+
+
+def _depth_first(paths: Iterable[Nodes]) -> list[Nodes]:
+    return sorted(paths, key=lambda path: path.tobytes())
 
 
 def _tokens(tree: TokenTree, plan: Plan) -> list[int]:

@@ -86,6 +86,7 @@ class Sampler(TokenPolicy):
 
     @torch.no_grad()
     def _sample_one_token(self, batch: Sequence[Generation]) -> None:
+        batch = [batch[i] for i in self.forward.admit([each.cursor for each in batch])]
         hidden = self.forward.last_hidden([generation.cursor for generation in batch])
         by_kind = defaultdict(list)
         for row, generation in enumerate(batch):
@@ -98,7 +99,7 @@ class Sampler(TokenPolicy):
         rows = list(range(len(batch)))
         if not allowed and self.renderer.vocabulary >= MANY_LOGITS:
             distinct: dict[object, int] = {}
-            places = (each.cursor.nodes[-1] if each.cursor.tree else each for each in batch)
+            places = (each.cursor.last if each.cursor.tree else each for each in batch)
             rows = [distinct.setdefault(place, len(distinct)) for place in places]
             hidden = hidden[list(map(rows.index, range(len(distinct))))]
         logits = self.forward.model.scaled_logits(hidden, self.temperature or 1.0, allowed, True)
@@ -122,7 +123,7 @@ def load_sampler(config: Config) -> Sampler:
     network, tokenizer = load_pretrained(settings)
     renderer = Renderer(tokenizer, config.sampling, network)
     model = LanguageModel(network, settings, images=renderer.images)
-    return Sampler(choose_forward(model), renderer)
+    return Sampler(choose_forward(model).fresh(), renderer)  # It keeps nothing for an update.
 
 
 def _invert(p: torch.Tensor, rows: list[int], uniform: list[float]) -> torch.Tensor:
