@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.overrides import TorchFunctionMode
 
 import agentgym
 from agentgym_train.config.recipe import load_config
@@ -77,6 +78,29 @@ def gradients(case, model, folder, ranks):
     return torch.cat(moments), dict(report)
 
 
+class HostCopies(TorchFunctionMode):
+    """Counts the numbers that would leave a GPU."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is torch.Tensor.cpu:
+            self.count += args[0].numel()
+        return function(*args, **(kwargs or {}))
+
+
+def publish(model, folder, ranks):
+    config = load_config("quickstart", {**FULL, "model": model, "model.device": "cpu"})
+    worker = TrainWorker(RunState(recipe="", config=config), RunFolder(folder), ranks)
+    with HostCopies() as copies:
+        if ranks.rank:
+            worker.run_other_rank()
+        else:
+            worker.weights()
+            worker.stop_other_ranks()
+    return copies.count / sum(weights.numel() for weights in worker.model.trainable.values())
+
+
 def rank_main(rank, model, folder):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
@@ -85,6 +109,7 @@ def rank_main(rank, model, folder):
         found = gradients(case, model, folder, ranks)
         if found:
             torch.save(found, folder / f"{case}.pt")
+    (folder / f"copies-{rank}").write_text(str(publish(model, folder, ranks)))
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +140,10 @@ def test_two_ranks_give_the_gradient_of_one(case, two_ranks, small_model, tmp_pa
     for each in (report, shared_report):
         del each["packed_tokens"]
     assert shared_report == pytest.approx(report, rel=10 * tolerance, abs=tolerance)
+
+
+def test_only_rank_zero_copies_the_weights_to_the_host(two_ranks):
+    assert [float((two_ranks / f"copies-{rank}").read_text()) for rank in range(2)] == [1, 0]
 
 
 @given(

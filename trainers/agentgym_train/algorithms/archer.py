@@ -173,7 +173,7 @@ class ArCHer(OffPolicy):
             each.add_to(batch, action, self.sampler.renderer, self.sampler.temperature)
         if not batch.targets:
             return {}
-        rows = torch.tensor([target.row for target in batch.targets], device=self.device)
+        rows = torch.tensor(batch.targets.column("row"), device=self.device)
         cells = batch.rows * int(rows.bincount().max())  # As if the rows were padded.
         bonus, baseline_losses = settings.entropy_bonus_at(number), []
 

@@ -78,7 +78,9 @@ class Clipped(Algorithm):
         batch = Batch()
         for row in rows:
             batch.add_episode(row.episode, row.player)
-        advantages = [rows[target.row].advantages[target.turn] for target in batch.targets]
+        advantages: list[float] = []
+        for first, indices in batch.turns():
+            advantages += [rows[first.row].advantages[first.turn]] * len(indices)
         return self.step(batch, advantages, lr, number, masked_rows=masked_rows)
 
     def minibatches(self, groups: Sequence[Sequence[T]], number: int) -> Iterator[list[T]]:
@@ -113,8 +115,8 @@ class Clipped(Algorithm):
         entropy_bonus = settings.entropy_bonus_at(number)
 
         # Shape of each: [tokens]. Episodes through one node keep their own values.
-        row = torch.tensor([target.row for target in batch.targets], device=device)
-        sampled_logp = torch.tensor([target.logprob for target in batch.targets], device=device)
+        row = torch.tensor(batch.targets.column("row"), device=device)
+        sampled_logp = torch.tensor(batch.targets.column("logprob"), device=device)
         advantages = torch.tensor(target_advantages, device=device)
         shares = losses.token_weights(row, settings.aggregation, settings.constant_length)
         weights = shares.masked_fill(torch.isin(row, row.new_tensor(masked_rows)), 0)
@@ -174,7 +176,7 @@ class Clipped(Algorithm):
         this comes first, and the step then sends that gradient through the model.
         """
         logp = self.learner.logprobs(batch).requires_grad_()
-        places = torch.tensor([(t.row, t.turn) for t in batch.targets], device=logp.device)
+        places = torch.tensor([*map(batch.targets.column, ("row", "turn"))], device=logp.device).T
         rows, sequence = places[:, 0].unique(return_inverse=True)
         _, turn = places.unique(dim=0, return_inverse=True)
         old_logp = logp.detach() if old_logp is None else old_logp

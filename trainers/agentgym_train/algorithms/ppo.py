@@ -17,7 +17,7 @@ from agentgym_train.algorithms.base import Metrics, mean_metrics
 from agentgym_train.algorithms.clipped import Clipped
 from agentgym_train.algorithms.critics.heads import TokenHead
 from agentgym_train.config.settings import Config
-from agentgym_train.data.batch import Batch, Probe
+from agentgym_train.data.batch import Batch
 from agentgym_train.rollouts.worker import Group
 
 
@@ -89,10 +89,11 @@ class PPO(Clipped):
         settings, batch = self.settings, self._batch(rows)
         values = self.learner.values(batch, self.head)
         listed, advantages = values.tolist(), list[float]()
-        for index, group in itertools.groupby(batch.probes, key=lambda probe: probe.row):
-            row, probes = rows[index], list(group)
-            row.span = slice(len(advantages), len(advantages) + len(probes))
-            rewards = token_rewards(shaped_rewards(row.episode, row.player, settings), probes)
+        for index, probes in itertools.groupby(batch.probes.column("row")):
+            row = rows[index]
+            row.span = slice(len(advantages), len(advantages) + len(list(probes)))
+            turns = batch.probes.column("turn")[row.span]
+            rewards = token_rewards(shaped_rewards(row.episode, row.player, settings), turns)
             advantages += gae(rewards, listed[row.span], settings.gamma, settings.lam)
         raw = values.new_tensor(advantages)
         return Estimates(values, returns=raw + values, advantages=whiten(raw))
@@ -101,7 +102,7 @@ class PPO(Clipped):
         settings, batch = self.settings, self._batch(rows)
         here = [index for row in rows for index in range(row.span.start or 0, row.span.stop)]
         old_values, returns = estimates.values[here], estimates.returns[here]
-        chosen = [probe.chosen for probe in batch.probes]
+        chosen = batch.probes.column("chosen")
         advantages = list(itertools.compress(estimates.advantages[here].tolist(), chosen))
         shares = []
 
@@ -124,9 +125,9 @@ class PPO(Clipped):
         return batch
 
 
-def token_rewards(turn_rewards: Sequence[float], probes: Sequence[Probe]) -> list[float]:
+def token_rewards(turn_rewards: Sequence[float], turns: Sequence[int]) -> list[float]:
     """A reward goes on the last token before it was paid. On a world token it would vanish."""
-    turns, rewards = [probe.turn for probe in probes], [0.0] * len(probes)
+    rewards = [0.0] * len(turns)
     for turn, reward in enumerate(turn_rewards):
         if before := bisect.bisect_right(turns, turn):
             rewards[before - 1] += reward

@@ -94,8 +94,8 @@ class REFUEL(Algorithm):
                 batch.add_episode(episode, pair.player, only_turn=pair.turn)
         if not batch.targets:
             return {}
-        row = torch.tensor([target.row for target in batch.targets], device=device)
-        old = torch.tensor([target.logprob for target in batch.targets], device=device)
+        row = torch.tensor(batch.targets.column("row"), device=device)
+        old = torch.tensor(batch.targets.column("logprob"), device=device)
         gaps = torch.tensor([pair.gap for pair in pairs], device=device)
         # A pair's tokens may fall into different passes, so its error is found in a pass before.
         moved = old.new_zeros(batch.rows).index_add(0, row, self.learner.logprobs(batch) - old)

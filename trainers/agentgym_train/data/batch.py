@@ -1,12 +1,15 @@
 """The tokens that carry loss, and what they were sampled under."""
 
 import statistics
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from itertools import compress
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from agentgym.episodes.episode import Episode
+from agentgym_train.data.columns import Columns
 from agentgym_train.data.pictures import Picture, hold, hold_all
 
 
@@ -55,14 +58,20 @@ class Batch:
     """Targets are the only source of loss, and only a turn's own tokens become targets."""
 
     sequences: list[list[int]] = field(default_factory=list)
-    targets: list[Target] = field(default_factory=list)
-    probes: list[Probe] = field(default_factory=list)
+    targets: Columns[Target] = field(default_factory=lambda: Columns(Target))
+    probes: Columns[Probe] = field(default_factory=lambda: Columns(Probe))
     rows: int = 0
     unshared_tokens: int = 0
     """What one sequence for each row and context would hold, with no padding."""
     episodes: dict[int, Episode] = field(default_factory=dict)
     """By row."""
     pictures: set[Picture] = field(default_factory=set)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """An algorithm may give it a list of targets or probes, such as some of its own."""
+        if name in ("targets", "probes") and not isinstance(value, Columns):
+            value = Columns(Target if name == "targets" else Probe, value)
+        super().__setattr__(name, value)
 
     def add_episode(
         self,
@@ -89,7 +98,7 @@ class Batch:
             index, known = places[id(turn)], len(self.targets)
             self._add_turn(path, tokens.logprobs, tokens.allowed, tokens.temperature, index)
             if probe:
-                chosen = {target.position for target in self.targets[known:]}
+                chosen = set(self.targets.column("position")[known:])
                 first = max(1, tokens.reused if length else len(path) - len(tokens.sampled))
                 positions = {
                     "targets": chosen,
@@ -117,26 +126,28 @@ class Batch:
             self._add_turn(path, [0.0] * reply_length, allowed, 1.0)
         self.rows += 1
 
+    def turns(self) -> list[tuple[Target, list[int]]]:
+        """For each turn, its first target and the indices of all of them."""
+        by_turn = (self.targets.indices([sequence]) for sequence in self.targets.runs)
+        return [(self.targets[indices[0]], indices) for indices in by_turn]
+
     def annotate(self, advantages: Sequence[float], entropies: Sequence[float]) -> None:
         """Write each target's into its episode, for the viewer.
 
         Turns are replaced, as a branch shares its parent's.
         """
-        by_turn = defaultdict(list)
-        for index, target in enumerate(self.targets):
-            by_turn[target.row, target.turn].append(index)
-        for (row, place), indices in by_turn.items():
-            turns = self.episodes[row].turns
-            tokens = turns[place].tokens
+        positions, rounded = np.array(self.targets.column("position")), np.round(entropies, 4)
+        for first, indices in self.turns():
+            turns = self.episodes[first.row].turns
+            tokens = turns[first.turn].tokens
             assert tokens
-            start, own = tokens.reused + len(tokens.context) - 1, [0.0] * len(tokens.sampled)
-            for index in indices:
-                own[self.targets[index].position - start] = round(entropies[index], 4)
+            own, here = np.zeros(len(tokens.sampled)), np.array(indices)
+            own[positions[here] - (tokens.reused + len(tokens.context) - 1)] = rounded[here]
             changes = {
-                "advantage": statistics.fmean(advantages[index] for index in indices),
-                "tokens": tokens.model_copy(update={"entropies": own}),
+                "advantage": statistics.fmean(map(advantages.__getitem__, indices)),
+                "tokens": tokens.model_copy(update={"entropies": own.tolist()}),
             }
-            turns[place] = turns[place].model_copy(update=changes)
+            turns[first.turn] = turns[first.turn].model_copy(update=changes)
 
     def _add_turn(
         self,
@@ -147,28 +158,25 @@ class Batch:
         turn: int = 0,
     ) -> None:
         start = len(path) - len(logprobs)
-        targets = [
-            Target(
-                sequence=len(self.sequences),
-                position=start + index - 1,
-                token=path[start + index],
-                allowed=tuple(allowed[index]) if allowed else None,
-                temperature=temperature,
-                logprob=logprob,
-                row=self.rows,
-                turn=turn,
-            )
-            for index, logprob in enumerate(logprobs)
-            if not allowed or len(allowed[index]) > 1
-        ]
-        if targets:
-            self.sequences.append(path[: targets[-1].position + 1])
-            self.targets += targets
+        fields: dict[str, Any] = {
+            "position": list(range(start - 1, len(path) - 1)),
+            "token": path[start:],
+            "logprob": list(logprobs),
+        }
+        if allowed:
+            fields["allowed"] = list(map(tuple, allowed))
+            is_choice = [len(ids) > 1 for ids in allowed]
+            fields = {name: list(compress(each, is_choice)) for name, each in fields.items()}
+        if positions := fields["position"]:
+            same = {"allowed": None, "temperature": temperature, "row": self.rows, "turn": turn}
+            self.targets.add(len(positions), sequence=len(self.sequences), **same | fields)
+            self.sequences.append(path[: positions[-1] + 1])
 
     def _add_probes(
         self, path: list[int], positions: list[int], chosen: set[int], turn: int
     ) -> None:
         if positions:
-            sequence = len(self.sequences)
+            fields = {"position": positions, "chosen": list(map(chosen.__contains__, positions))}
+            same = {"sequence": len(self.sequences), "row": self.rows, "turn": turn}
+            self.probes.add(len(positions), **fields, **same)
             self.sequences.append(path[: positions[-1] + 1])
-            self.probes += [Probe(sequence, p, self.rows, turn, p in chosen) for p in positions]

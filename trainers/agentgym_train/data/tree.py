@@ -1,10 +1,10 @@
 """The token tree: sequences that start alike share their nodes."""
 
 import bisect
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,25 +75,17 @@ class Pack:
     """The sequences that no other continues. Together they cover the tree."""
 
 
+class _Entry(NamedTuple):
+    """A sequence, in an order in which it shares the most with the one before."""
+
+    number: int
+    length: int
+    shared: int
+
+
 def pack_sequences(sequences: Sequence[Sequence[int]], budget: int) -> Iterator[Pack]:
     """Trees of at most `budget` nodes. A sequence that is longer gets a tree to itself."""
-    pack = Pack()
-    previous: Sequence[int] = ()
-    nodes = np.empty(0, dtype=np.int64)
-    # In this order a sequence shares the most with the one before, and follows its continuations.
-    for index in sorted(range(len(sequences)), key=lambda i: list(sequences[i]), reverse=True):
-        sequence = sequences[index]
-        shared = shared_length(previous, sequence)
-        if shared < len(sequence):
-            if pack.paths and len(pack.tree) + len(sequence) - shared > budget:
-                yield pack
-                pack, shared = Pack(), 0
-            pack.leaves.append(index)
-        below = int(nodes[shared - 1]) if shared else ROOT
-        nodes = np.concatenate([nodes[:shared], pack.tree.add(sequence[shared:], below)])
-        pack.paths[index], previous = nodes, sequence
-    if pack.paths:
-        yield pack
+    return (_build(sequences, part) for part in _cut(_ordered(sequences), budget))
 
 
 def deal_packs(
@@ -101,28 +93,58 @@ def deal_packs(
 ) -> Iterator[Pack]:
     """One rank's packs. All ranks get equally many, and those of a round are about equally large.
 
-    Ranks go through each layer in step, so one that has run out gets a pack of no sequence.
+    Ranks go through each layer in step, so one that has run out gets a pack of no sequence. The
+    packs are cut by their lengths alone, and a rank builds only the trees of its own.
     """
-    ordered = sorted(map(list, sequences), reverse=True)
-    shared = [shared_length(*pair) for pair in itertools.pairwise([[], *ordered])]
-
-    def count(limit: int) -> int:
-        packs = size = 0
-        for sequence, known in zip(ordered, shared, strict=True):
-            size += (new := len(sequence) - known)
-            if new and (not packs or size > limit):
-                packs, size = packs + 1, len(sequence)
-        return packs
-
-    places = math.ceil(count(budget) / ranks) * ranks
-    smallest = bisect.bisect_left(range(budget), True, key=lambda limit: count(limit) <= places)
-    packs = sorted(pack_sequences(sequences, smallest), key=lambda pack: -len(pack.tree))
-    for place in range(rank, math.ceil(len(packs) / ranks) * ranks, ranks):
-        if place < len(packs):
-            yield packs[place]
+    entries = _ordered(sequences)
+    places = math.ceil(len(_cut(entries, budget)) / ranks) * ranks
+    smallest = bisect.bisect_left(
+        range(budget), True, key=lambda limit: len(_cut(entries, limit)) <= places
+    )
+    parts = sorted(_cut(entries, smallest), key=lambda p: -sum(e.length - e.shared for e in p))
+    for place in range(rank, math.ceil(len(parts) / ranks) * ranks, ranks):
+        if place < len(parts):
+            yield _build(sequences, parts[place])
         else:
             tree = TokenTree()
             yield Pack(tree, {IDLE: tree.add([0])}, [IDLE])
+
+
+def _ordered(sequences: Sequence[Sequence[int]]) -> list[_Entry]:
+    """Each sequence follows its continuations."""
+    lists = [each if isinstance(each, list) else list(each) for each in sequences]
+    entries, previous = [], list[int]()
+    for number in sorted(range(len(lists)), key=lists.__getitem__, reverse=True):
+        tokens = lists[number]
+        is_prefix = previous[: len(tokens)] == tokens  # As most are. Lists compare quickly.
+        shared = len(tokens) if is_prefix else shared_length(previous, tokens)
+        entries.append(_Entry(number, len(tokens), shared))
+        previous = tokens
+    return entries
+
+
+def _cut(entries: Sequence[_Entry], budget: int) -> list[list[_Entry]]:
+    parts: list[list[_Entry]] = []
+    size = 0
+    for entry in entries:
+        size += (new := entry.length - entry.shared)
+        if not parts or (new and size > budget):
+            parts.append([entry._replace(shared=0)])
+            size = entry.length
+        else:
+            parts[-1].append(entry)
+    return parts
+
+
+def _build(sequences: Sequence[Sequence[int]], entries: Sequence[_Entry]) -> Pack:
+    pack, nodes = Pack(), np.empty(0, dtype=np.int64)
+    for number, length, shared in entries:
+        if shared < length:
+            pack.leaves.append(number)
+        below = int(nodes[shared - 1]) if shared else ROOT
+        nodes = np.concatenate([nodes[:shared], pack.tree.add(sequences[number][shared:], below)])
+        pack.paths[number] = nodes
+    return pack
 
 
 def shared_length(first: Sequence[int] | Nodes, second: Sequence[int] | Nodes) -> int:

@@ -1,6 +1,5 @@
 """Gradient steps on tree-packed batches. Algorithms supply only the loss."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ import torch
 from torch import Tensor
 
 from agentgym_train.config.settings import OptimizerSettings
-from agentgym_train.data.batch import Batch, Probe, Target
+from agentgym_train.data.batch import Batch
+from agentgym_train.data.columns import Columns
 from agentgym_train.data.tree import IDLE, Pack, deal_packs, pack_sequences
 from agentgym_train.learner.optimizer import Optimizer
 from agentgym_train.model.forward import Forward
@@ -114,34 +114,22 @@ class Learner:
 
     def _packs(self, batch: Batch) -> Iterator[tuple[Pack, list[int], list[int]]]:
         """Each of this rank's packs, with the indices of its targets and of its probes."""
-        targets, probes = defaultdict(list), defaultdict(list)
-        for index, target in enumerate(batch.targets):
-            targets[target.sequence].append(index)
-        for index, probe in enumerate(batch.probes):
-            probes[probe.sequence].append(index)
         ranks, budget = self.ranks, self.forward.pack_budget
         if ranks.size == 1:
             packs = pack_sequences(batch.sequences, budget)
         else:
             packs = deal_packs(batch.sequences, budget, ranks.rank, ranks.size)
         for pack in packs:
-            yield (
-                pack,
-                [index for sequence in pack.paths for index in targets[sequence]],
-                [index for sequence in pack.paths for index in probes[sequence]],
-            )
+            yield pack, batch.targets.indices(pack.paths), batch.probes.indices(pack.paths)
 
     def _hidden(self, batch: Batch, pack: Pack, targets: list[int], probes: list[int]) -> Tensor:
-        places: list[Target | Probe] = [batch.targets[index] for index in targets]
-        places += [batch.probes[index] for index in probes]
-        needed = [int(pack.paths[each.sequence][each.position]) for each in places]
+        needed = _nodes(pack, batch.targets, targets) + _nodes(pack, batch.probes, probes)
         return self.forward.pack_hidden(pack, needed)
 
     def _probe_pack(
         self, batch: Batch, pack: Pack, probes: Sequence[int], hidden: Tensor
     ) -> tuple[Tensor, Tensor]:
-        places = (batch.probes[index] for index in probes)
-        nodes = [int(pack.paths[probe.sequence][probe.position]) for probe in places]
+        nodes = _nodes(pack, batch.probes, probes)
         indices, nodes_here = torch.tensor([probes, nodes], dtype=torch.int64, device=hidden.device)
         return indices, hidden.index_select(0, nodes_here)
 
@@ -150,11 +138,12 @@ class Learner:
     ) -> Iterator[Scores]:
         """Logits only where there is loss, and once for targets that share a distribution."""
         kinds: dict[tuple[bool, float], dict[tuple[int, tuple[int, ...]], list[int]]] = {}
-        for index in targets:
-            target = batch.targets[index]
-            node = int(pack.paths[target.sequence][target.position])
-            sharers = kinds.setdefault((target.allowed is not None, target.temperature), {})
-            sharers.setdefault((node, target.allowed or ()), []).append(index)
+        tokens, choices, temperatures = map(
+            batch.targets.column, ("token", "allowed", "temperature")
+        )
+        for index, node in zip(targets, _nodes(pack, batch.targets, targets), strict=True):
+            sharers = kinds.setdefault((choices[index] is not None, temperatures[index]), {})
+            sharers.setdefault((node, choices[index] or ()), []).append(index)
 
         size = max(1, LOGITS_PER_CHUNK[hidden.device.type] // self.model.config.vocab_size)
         for (restricted, temperature), sharers in kinds.items():
@@ -165,14 +154,19 @@ class Learner:
                 states = hidden[[node for node, _ in chunk]]
                 logits = self.model.scaled_logits(states, temperature, allowed)
                 picks = [
-                    (index, row, ids.index(token) if restricted else token)
+                    (index, row, ids.index(tokens[index]) if restricted else tokens[index])
                     for row, (node, ids) in enumerate(chunk)
                     for index in sharers[node, ids]
-                    for token in [batch.targets[index].token]
                 ]
                 indices, rows, columns = torch.tensor(picks, device=self.model.device).T
                 logp, entropy = _Picked.apply(logits, rows, columns)  # type: ignore[no-untyped-call]
                 yield Scores(indices, logp, entropy[rows], states.detach()[rows])
+
+
+def _nodes(pack: Pack, places: Columns[Any], indices: Sequence[int]) -> list[int]:
+    """Where those targets or probes are in the pack's tree."""
+    sequences, positions = places.column("sequence"), places.column("position")
+    return [pack.paths[sequences[index]].item(positions[index]) for index in indices]
 
 
 class _Picked(torch.autograd.Function):

@@ -1,7 +1,8 @@
 """The learner's processes. With only one, every call here gives back what it was given."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import TypeVar
 
@@ -9,9 +10,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from agentgym.errors import AgentGymError
+
 T = TypeVar("T")
 # The other ranks wait here for as long as the first one samples.
 _PATIENCE = timedelta(days=30)
+
+
+class LostRankError(AgentGymError):
+    """The one error of its kind that a restart may put right."""
 
 
 class Ranks:
@@ -20,6 +27,14 @@ class Ranks:
     def __init__(self, joined: bool = False) -> None:
         self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
         self._group = dist.new_group(backend="gloo", timeout=_PATIENCE) if self.size > 1 else None
+
+    @contextmanager
+    def communicating(self) -> Iterator[None]:
+        """Or a rank that is lost while a checkpoint is gathered would pass for a broken disk."""
+        try:
+            yield
+        except RuntimeError as error:
+            raise LostRankError(f"The ranks could not exchange data: {error}") from error
 
     def sum(self, tensor: Tensor) -> Tensor:
         if self.size > 1:
@@ -43,10 +58,11 @@ class Ranks:
         if self.size == 1:
             return data
         size = torch.tensor(len(data))
-        dist.broadcast(size, source, self._group)
-        buffer = bytearray(data) if self.rank == source else bytearray(int(size))
-        if buffer:
-            dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), source, self._group)
+        with self.communicating():
+            dist.broadcast(size, source, self._group)
+            buffer = bytearray(data) if self.rank == source else bytearray(int(size))
+            if buffer:
+                dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), source, self._group)
         return bytes(buffer)
 
     def split(

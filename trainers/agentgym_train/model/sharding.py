@@ -75,10 +75,10 @@ def is_sharded(tensor: Tensor) -> bool:
 
 
 def whole(tensor: Tensor) -> Tensor:
-    """A sharded tensor comes back on the CPU. All ranks must ask for it."""
+    """All ranks must ask for a sharded tensor. Each gets it on its device."""
     if not isinstance(tensor, DTensor):
         return tensor
-    return cast(DTensor, tensor.to(tensor.device_mesh.device_type)).full_tensor().cpu()
+    return cast(DTensor, tensor.to(tensor.device_mesh.device_type)).full_tensor()
 
 
 def like(parameter: Tensor, value: Tensor) -> Tensor:

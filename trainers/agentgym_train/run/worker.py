@@ -116,7 +116,7 @@ class TrainWorker:
     def sft_step(self, demonstrations: list[Demonstration], lr: float) -> Metrics:
         metrics = sft.sft_step(self.learner, demonstrations, lr)
         self._check_weights()
-        self.forward.forget_policy_states()
+        self._forget_states()
         return metrics
 
     @on_all_ranks
@@ -143,7 +143,7 @@ class TrainWorker:
             metrics = self.algorithm.update(groups, lr, number) or {}
         self._check_weights()
         # Even if no step was taken: a resumed run would not have these states either.
-        self.forward.forget_policy_states()
+        self._forget_states()
         return {key: v.item() if isinstance(v, Tensor) else v for key, v in metrics.items()}
 
     @on_all_ranks
@@ -165,13 +165,24 @@ class TrainWorker:
         if self.model.device.type == "cuda":
             torch.cuda.empty_cache()
 
+    def _forget_states(self) -> None:
+        self.forward.forget_policy_states()
+        if self.config.deterministic and self.ranks.size > 1:
+            self.forward.load_state_dict({})  # A checkpoint has no record of each rank's cache.
+
     def _check_weights(self) -> None:
         if not weight_size(self.model.trainable) < self._size_limit:
             raise DivergedError("The weights")
 
     def _on_rank_zero(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        gathered = ((name, sharding.whole(tensor)) for name, tensor in tensors.items())
-        return {name: tensor for name, tensor in gathered if self.ranks.rank == 0}
+        """The other ranks help to gather each tensor, and copy none to the host."""
+        kept = {}
+        with self.ranks.communicating():
+            for name, tensor in tensors.items():
+                whole = sharding.whole(tensor)
+                if self.ranks.rank == 0:
+                    kept[name] = whole.cpu() if sharding.is_sharded(tensor) else whole
+        return kept
 
     def _restore(self, checkpoint: Path, state: RunState, folder: RunFolder) -> None:
         read_checkpoint(checkpoint, self.algorithm, state)
