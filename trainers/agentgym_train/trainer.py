@@ -21,13 +21,14 @@ from agentgym_train.rollouts.backend import (
     worker_policy,
 )
 from agentgym_train.rollouts.collector import Collected, Collector, Prefetcher
+from agentgym_train.rollouts.repeatable import Repeatable
 from agentgym_train.rollouts.tasks import TaskStream
 from agentgym_train.rollouts.worker import RolloutWorker
 from agentgym_train.run.checkpoint import write_checkpoint, write_reference
 from agentgym_train.run.evaluation import Evaluator
 from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.holdout import Curriculum, Holdout
-from agentgym_train.run.interrupts import StoppedError
+from agentgym_train.run.interrupts import StoppedError, unless_stopped
 from agentgym_train.run.monitor import Monitor
 from agentgym_train.run.state import RunState
 from agentgym_train.run.worker import TrainWorker
@@ -86,8 +87,8 @@ class Trainer:
         started, update = time.monotonic(), state.update + 1
         try:
             plays = config.algorithm.plays_before(update)
-            collected = await self.batches.next(update, config.updates) if plays else Collected()
-        except AgentGymError:
+            collected = await self._next_batch(update) if plays else Collected()
+        except (AgentGymError, StoppedError):
             await self.save()  # The weights are still those of the last whole update.
             raise
 
@@ -102,6 +103,11 @@ class Trainer:
             lr=lr, sample_seconds=sampled - started, update_seconds=time.monotonic() - sampled
         )
         self.monitor.update(update, collected, metrics, version)
+
+    async def _next_batch(self, update: int) -> Collected:
+        """A stop drops it, unless the learner's own model plays: its cache is in the checkpoint."""
+        batch = self.batches.next(update, self.config.updates)
+        return await (unless_stopped(batch, self.stop) if self.config.detached else batch)
 
     async def _collect(self, update: int) -> Collected:
         sources = self.curriculum.sources(update)
@@ -204,10 +210,13 @@ async def run_rank_zero(
 
 def make_backend(worker: TrainWorker, folder: Path, urls: list[str]) -> RolloutBackend:
     config = with_urls(worker.config, urls)
+    on_actors = config.cluster.workers or config.cluster.pools
     if not config.detached:
         return InProcess(config, worker.sampler, worker.branching)
+    if config.deterministic and not config.off_policy and not on_actors:
+        return Repeatable(config, worker)
     workers: Workers
-    if config.cluster.workers or config.cluster.pools:
+    if on_actors:
         from agentgym_train.cluster.workers import on_ray
 
         workers = on_ray(config, worker.branching)

@@ -7,6 +7,8 @@ import pytest
 
 import agentgym
 from agentgym.util import progress
+from agentgym_train.run.interrupts import stop_requests
+from agentgym_train.run.state import read_state
 from support import ROOT, Script
 from support.runs import assert_same_run, metrics
 
@@ -45,6 +47,31 @@ def test_an_evaluation_is_dropped_at_once_and_made_up_for(
     agentgym.train("grpo", overrides, out=tmp_path / "whole")
     assert_same_run(tmp_path / "whole", run)
     assert metrics(run, "eval") == metrics(tmp_path / "whole", "eval")
+
+
+def test_only_ctrl_c_gives_up_saving():
+    with stop_requests() as stop:
+        signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
+        assert stop.is_set()
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+
+
+def test_a_batch_that_plays_beside_the_learner_is_dropped_at_once(quick, tmp_path):
+    class Hanging(Script):
+        async def reset(self, seed, task=None):
+            if any(tmp_path.glob("episodes/*01-train*")):
+                signal.raise_signal(signal.SIGTERM)
+                await asyncio.Event().wait()
+            return await super().reset(seed)
+
+    agentgym.register("test/hanging-v0", Hanging)
+    changes = {"env": "test/hanging-v0", "staleness": 1, "eval.episodes": 2, "updates": 9}
+    with pytest.raises(KeyboardInterrupt, match=r"Saved update-00000[12]"):
+        agentgym.train("grpo", {**quick, **changes}, out=tmp_path)
+    state = read_state(tmp_path / "model")
+    assert state.groups_drawn == state.update * quick["algorithm.groups"]
 
 
 @pytest.mark.parametrize("staleness", [0, 1])

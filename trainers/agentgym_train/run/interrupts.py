@@ -19,12 +19,17 @@ class StoppedError(Exception):
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """An event that the first signal sets. A second one interrupts at once."""
+    """An event that the first signal sets. After it, Ctrl-C interrupts at once.
+
+    SIGTERM never does: sent to a process group, it also comes by way of wrappers such as `timeout`.
+    """
     requested = threading.Event()
 
-    def handle(*_: object) -> None:
+    def handle(number: int, _: object) -> None:
         if requested.is_set():
-            raise KeyboardInterrupt
+            if number == signal.SIGINT:
+                raise KeyboardInterrupt
+            return
         requested.set()
         logger.warning(
             "Stopping once no update is under way. Press Ctrl-C again to stop without saving."
