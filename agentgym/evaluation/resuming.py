@@ -13,7 +13,7 @@ from agentgym.evaluation.fingerprint import is_fully_pinned, runs_own_code, task
 from agentgym.evaluation.folder import ResultFolder
 from agentgym.evaluation.plan import EvalTask
 from agentgym.evaluation.report import Report, Setup
-from agentgym.evaluation.trust import leaves_the_sandbox
+from agentgym.evaluation.trust import leaves_the_sandbox, names_a_model
 from agentgym.evaluation.verification import Replay, difference, replay, sandbox_only, unseen
 from agentgym.policies.actor import on_usage
 from agentgym.policies.base import Reply
@@ -63,7 +63,8 @@ def first_conflict(first: dict[Any, Any], second: dict[Any, Any]) -> Any:
 async def check_replays_agree(task: EvalTask, folder: ResultFolder) -> None:
     """No digest covers a file that code opens by itself, or what a server holds."""
     setup = task.setup
-    if is_fully_pinned(setup) or task.has_side_effects:
+    opens_by_chance = names_a_model({"user": setup.options.get("user")})
+    if is_fully_pinned(setup) or task.has_side_effects or opens_by_chance:
         return
     factory = env_factory(setup.env, task.options)
     # Otherwise a step would cost money, ask the live web, or run code outside the sandbox.
