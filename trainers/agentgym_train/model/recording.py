@@ -47,9 +47,8 @@ class Recording:
         parts, index = self._parts, torch.from_numpy(np.array(rows))
 
         def read(layer: int, name: str) -> Tensor:
-            if len(pieces := parts[layer, name]) > 1:
-                pieces[:] = [torch.cat(pieces)]
-            return pieces[0].index_select(0, index)
+            # Joined anew each time: kept, the whole could not reuse its pieces' scattered memory.
+            return torch.cat(parts[layer, name]).index_select(0, index)
 
         return read
 

@@ -61,6 +61,7 @@ class Plan:
         """`runs` are in depth-first order, but for those of one token that are read in place."""
         in_place = reads_in_place(device, pages)
         singles = [run for run in runs if in_place and run.length == 1]
+        singles.sort(key=lambda run: -len(run.path))
         others = [run for run in runs if not (in_place and run.length == 1)]
         plan = cls([*others, *singles], device)
         if pages:
