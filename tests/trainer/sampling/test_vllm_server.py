@@ -11,7 +11,6 @@ import re
 import shlex
 from pathlib import Path
 
-import httpx
 import pytest
 import torch
 
@@ -30,7 +29,7 @@ from agentgym_train.sampling.vllm.launch import server_urls
 from agentgym_train.sampling.vllm.sampler import VllmSampler
 from agentgym_train.trainer import make_backend
 from support.runs import metrics
-from support.vllm_stand_in import serving
+from support.vllm_stand_in import forwarded, serving
 
 pytestmark = pytest.mark.model
 
@@ -38,7 +37,7 @@ COMMAND = shlex.split(os.environ.get("AGENTGYM_VLLM_COMMAND", ""))
 RECORDINGS = Path(__file__).parents[2] / "fixtures" / "vllm"
 SETTINGS = {"sampling.max_context": 256, "sampling.max_new_tokens": 8, "model.device": "cpu"}
 SETTINGS |= {"model.top_layers": 6, "optimizer.lr": 5e-4}  # As in the recordings.
-ARGUMENTS = "--enforce-eager --max-num-seqs 32 --block-size 32"
+ARGUMENTS = "--enforce-eager --max-num-seqs 32 --block-size 32 --kv-cache-memory-bytes 1000000000"
 ASKED = [Message(role="user", content="Count from one to ten.")]
 
 
@@ -63,13 +62,11 @@ def recorded(name, real_url):
         return json.loads(re.sub(r'[^"\']*agentgym-[0-9a-f]{8}-', "agentgym-", json.dumps(value)))
 
     def record(route, body):
-        method = "GET" if route == "/v1/models" else "POST"
-        reply = httpx.request(method, real_url + route, json=body, timeout=600, trust_env=False)
-        answer = reply.json() if "json" in reply.headers.get("content-type", "") else None
+        status, answer = forwarded(real_url, route, body)
         for card in answer["data"] if route == "/v1/models" else ():
             del card["root"]
-        exchanges.append(portable([route, body, reply.status_code, answer]))
-        return reply.status_code, answer
+        exchanges.append(portable([route, body, status, answer]))
+        return status, answer
 
     def replay(route, body):
         expected = exchanges.pop(0)

@@ -1,7 +1,7 @@
 """The `vllm` section of a run's settings."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -28,6 +28,8 @@ class VllmSettings(Settings):
     key_variable: str | None = None
     seconds: float = Field(600, gt=0)
     tolerance: float = Field(0.1, gt=0)
+    transfer: Literal["auto", "nccl", "memory", "disk"] = "auto"
+    """How full weights reach the servers."""
     command: Strings = Field(default_factory=lambda: ["vllm", "serve"], min_length=1)
     arguments: Annotated[list[str], BeforeValidator(_as_words)] = Field(default_factory=list)
     gpus: int = Field(1, ge=0)
@@ -41,5 +43,9 @@ class VllmSettings(Settings):
         if self.gpus % self.tensor_parallel:
             raise ValueError(
                 f"gpus={self.gpus} must be a multiple of tensor_parallel={self.tensor_parallel}."
+            )
+        if self.share and self.transfer == "nccl":
+            raise ValueError(
+                "NCCL cannot send within one card, as share needs. Take transfer=memory."
             )
         return self

@@ -160,31 +160,41 @@ class Streaming(RolloutBackend):
 
 
 class Vllm(Streaming):
-    """The workers are clients of vLLM's servers, which get the weights by way of `folder`."""
+    """The workers are clients of vLLM's servers, which get the weights from a `WeightSync`."""
 
     def __init__(self, config: Config, source: WeightSource, workers: Workers, folder: Path):
         super().__init__(config, source, workers)
-        self._sync = WeightSync(config, folder / ".served")
+        self._sync, self._loads = WeightSync(config, folder / ".served"), 0
 
     async def start(self) -> None:
-        source = self._source
-        await self._sync.check(source.renderer)
+        await self._wake()
+        await self._sync.start(self._source.renderer, self._source.model.device)
         await super().start()
-        score = functools.partial(source.call, source.score)
-        await self._sync.compare(self.loaded, source.renderer, score)
 
     @contextlib.asynccontextmanager
     async def asleep(self) -> AsyncIterator[None]:
-        async with self._sync.asleep(lambda: self._source.call(self._source.free_memory)):
+        await self._sync.sleep()
+        try:
             yield
+        finally:
+            await self._wake()
+
+    async def _wake(self) -> None:
+        await self._sync.wake(lambda: self._source.call(self._source.free_memory))
 
     async def aclose(self) -> None:
         async with contextlib.aclosing(self._sync):
             await super().aclose()
 
     async def _export(self, version: int, tensors: dict[str, Tensor]) -> Weights:
-        await self._source.call(self._source.model.export, self._sync.path(version), tensors)
-        return await self._sync.serve(version)
+        source = self._source
+        weights = await self._sync.send(version, source.model, tensors, source.call)
+        # At the start, and after 1, 2, 4, ... updates: weights that vLLM skips show as they grow.
+        if self._loads.bit_count() <= 1:
+            score = functools.partial(source.call, source.score)
+            await self._sync.compare(weights, source.renderer, score, updated=self._loads > 0)
+        self._loads += 1
+        return weights
 
 
 def worker_policy(config: Config) -> TokenPolicy:

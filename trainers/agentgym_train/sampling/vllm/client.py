@@ -1,6 +1,7 @@
 """HTTP calls to one vLLM server."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 import httpx
@@ -13,6 +14,13 @@ from agentgym_train.config.vllm import VllmSettings
 
 PAUSES = (0, 0.5, 1)
 """Before each attempt at a call."""
+_TOO_LONG = (
+    "maximum context length",
+    "maximum model length",
+    "max_model_len",
+    "max_tokens must be at least 1",
+)
+"""How vLLM says it. It says the last of a prompt that fills the window exactly."""
 _SWITCHES = {"/v1/load_lora_adapter": "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and --enable-lora"}
 
 
@@ -29,23 +37,26 @@ class Server:
         self._idle: list[httpx.AsyncClient] = []
 
     async def get(self, route: str) -> Any:
-        return await self._call("GET", route, None)
+        return await self._call("GET", route, None, PAUSES)
 
-    async def post(self, route: str, body: dict[str, Any] | None = None) -> Any:
-        return await self._call("POST", route, body)
+    async def post(self, route: str, body: dict[str, Any] | None = None, retry: bool = True) -> Any:
+        return await self._call("POST", route, body, PAUSES if retry else PAUSES[:1])
 
     async def close(self) -> None:
         while self._idle:
             await self._idle.pop().aclose()
 
-    async def _call(self, method: str, route: str, body: dict[str, Any] | None) -> Any:
-        for pause in PAUSES:
+    async def _call(
+        self, method: str, route: str, body: dict[str, Any] | None, pauses: Sequence[float]
+    ) -> Any:
+        for pause in pauses:
             await asyncio.sleep(pause)
             try:
                 return await self._call_once(method, route, body)
             except ApiError as error:
-                cause = f"failed {len(PAUSES)} times, last with {error}"
-        raise ServerDownError(f"vLLM at {self.url} {cause}, on {route}")
+                cause = error
+        times = f" {len(pauses)} times, last" if len(pauses) > 1 else ""
+        raise ServerDownError(f"vLLM at {self.url} failed{times} with {cause}, on {route}")
 
     async def _call_once(self, method: str, route: str, body: dict[str, Any] | None) -> Any:
         client = self._idle.pop() if self._idle else self._connect()
@@ -77,7 +88,12 @@ class Server:
 def _hint(route: str, response: httpx.Response) -> str:
     if response.status_code in (401, 403) and "--enable-scale-out" not in response.text:
         return " Name the environment variable that holds its key in vllm.key_variable."
-    is_optional = route in _SWITCHES or not route.startswith(("/v1/", "/tokenize"))
+    if response.status_code == 400 and any(words in response.text for words in _TOO_LONG):
+        return (
+            " An episode has outgrown the server's window. Give vLLM more memory or a longer "
+            "--max-model-len, or end episodes sooner with sampling.max_context."
+        )
+    is_optional = route in _SWITCHES or not route.startswith(("/v1/", "/tokenize", "/version"))
     if response.status_code in (404, 405) and is_optional and 'Not Found"}' in response.text:
         return f" Start it with {_SWITCHES.get(route, 'VLLM_SERVER_DEV_MODE=1')}."
     return ""

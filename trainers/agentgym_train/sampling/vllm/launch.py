@@ -3,10 +3,12 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,10 +18,19 @@ import torch
 
 from agentgym.errors import AgentGymError
 from agentgym.util.atomic import scratch
+from agentgym.util.redaction import excerpt
+from agentgym.util.threads import run_sync
 from agentgym_train.config.settings import Config
 from agentgym_train.data.renderer import Renderer
-from agentgym_train.model.loading import base_model, choose_dtype, load_renderer, save_merged
-from agentgym_train.sampling.vllm.sync import adapters_in_use
+from agentgym_train.model.loading import (
+    base_model,
+    choose_device,
+    choose_dtype,
+    load_renderer,
+    save_merged,
+)
+from agentgym_train.sampling.vllm.checks import needed_window
+from agentgym_train.sampling.vllm.sync import adapters_in_use, sleep_if_shared
 
 HOST = "127.0.0.1"
 STOP_SECONDS = 20
@@ -31,16 +42,35 @@ _ENVIRONMENT = {
 }
 # The pipe closes when the trainer dies, however it does.
 _WATCHDOG = f'read _; kill -TERM -"$0" && sleep {STOP_SECONDS} && kill -KILL -"$0"'
+# After the process's name and the logger's prefix. The traceback of a warning does not count.
+_EXCEPTION = re.compile(
+    r"(?m)^(?:\(.*? pid=\d+\) )?(?:ERROR .*?\] )?"
+    r"([\w.]*(?:Error|Exception): .*(?:\n.*Value error, .*)?)"
+)
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # All that --max-lora-rank takes.
 
 
 @contextlib.contextmanager
 def server_urls(config: Config, logs: Path) -> Iterator[list[str]]:
-    """Those that the config names, or those of servers that are started here, once all answer."""
-    settings = config.vllm
-    if not settings or settings.urls:
-        yield settings.urls if settings else []
+    """Those that the config names, or those of servers that are started here, once all answer.
+
+    Under `vllm.share` they are asleep, as the learner loads a whole model before it is sharded.
+    """
+    if not config.vllm:
+        yield []
         return
+    attached = config.vllm.urls
+    with contextlib.nullcontext(attached) if attached else _own_servers(config, logs) as urls:
+        run_sync(sleep_if_shared(config, urls))
+        yield urls
+
+
+@contextlib.contextmanager
+def _own_servers(config: Config, logs: Path) -> Iterator[list[str]]:
+    assert config.vllm
+    settings = config.vllm
+    if transfer(config) == "nccl":  # Both ends inherit it, and would listen on the network.
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     renderer = load_renderer(config.model, config.sampling)
     with contextlib.ExitStack() as cleanup:
         if base_model(config.model.name):  # vLLM takes only one adapter, which is the run's own.
@@ -51,18 +81,35 @@ def server_urls(config: Config, logs: Path) -> Iterator[list[str]]:
         started = []
         for number, cards in enumerate(server_cards(config, visible_cards())):
             port, log = _free_port(), logs / f"vllm-{number}.log"
+            earlier = log.stat().st_size if log.exists() else 0
             process = cleanup.enter_context(_running(command(config, renderer, port), cards, log))
-            started.append((f"http://{HOST}:{port}", process, log))
+            started.append((f"http://{HOST}:{port}", process, log, earlier))
         deadline = time.monotonic() + settings.start_seconds
-        for url, process, log in started:
-            _wait(url, process, log, deadline)
+        for url, process, log, earlier in started:
+            if fault := _wait(url, process, deadline):
+                cause = start_failure(log.read_bytes()[earlier:].decode(errors="replace"))
+                raise AgentGymError(f"vLLM {fault}. Its log, {log}, {cause}")
         yield [url for url, *_ in started]
 
 
 def with_urls(config: Config, urls: list[str]) -> Config:
     """A copy, as the run's own config must not keep the ports of this start."""
-    attached = config.vllm and config.vllm.model_copy(update={"urls": urls})
+    changes = {"urls": urls, "transfer": transfer(config) or "disk"}
+    attached = config.vllm and config.vllm.model_copy(update=changes)
     return config.model_copy(update={"vllm": attached})
+
+
+def transfer(config: Config) -> str | None:
+    """How full weights reach the servers. Of a user's own, we know only that they see the disk."""
+    settings = config.vllm
+    if not settings or config.model.lora_rank:
+        return None
+    if settings.transfer != "auto":
+        return settings.transfer
+    if settings.urls or sys.platform != "linux":
+        return "disk"
+    on_nvidia = torch.version.cuda and choose_device(config.model.device).type == "cuda"
+    return "nccl" if on_nvidia and settings.gpus and not settings.share else "memory"
 
 
 @contextlib.contextmanager
@@ -99,16 +146,25 @@ def _running(words: list[str], cards: list[str], log: Path) -> Iterator[subproce
             watchdog.kill()
 
 
-def _wait(url: str, process: subprocess.Popen[bytes], log: Path, deadline: float) -> None:
+def _wait(url: str, process: subprocess.Popen[bytes], deadline: float) -> str | None:
+    """What went wrong, if anything."""
     with httpx.Client(trust_env=False, timeout=5) as client:
         while process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(httpx.TransportError):
                 if client.get(f"{url}/health").is_success:
-                    return
+                    return None
             time.sleep(0.5)
-    what = "stopped" if process.poll() is not None else "was not ready within vllm.start_seconds"
-    last = "".join(log.read_text(errors="replace").strip().splitlines()[-1:])
-    raise AgentGymError(f"vLLM {what}. Its log, {log}, ends with: {last:.400}")
+    if (status := process.poll()) is None:
+        return "was not ready within vllm.start_seconds"
+    return f"was ended by signal {-status}" if status < 0 else "stopped"
+
+
+def start_failure(log: str) -> str:
+    """A worker's error comes first. The engine's and the server's then only point back to it."""
+    errors = dict.fromkeys(excerpt(error) for error in _EXCEPTION.findall(log))
+    if errors:
+        return "says: " + "\nThen: ".join(list(errors)[:3])
+    return "ends with: " + excerpt("".join(log.strip().splitlines()[-1:]))
 
 
 def _free_port() -> int:
@@ -161,7 +217,7 @@ def command(config: Config, renderer: Renderer, port: int) -> list[str]:
         "host": HOST,
         "port": port,
         "dtype": choose_dtype(model),
-        "max-model-len": renderer.max_context,
+        "max-model-len": needed_window(config, renderer) or "auto",  # As many as fit.
         "logprobs-mode": "processed_logprobs",
         "generation-config": "vllm",
         "tensor-parallel-size": settings.tensor_parallel,
@@ -172,6 +228,8 @@ def command(config: Config, renderer: Renderer, port: int) -> list[str]:
     if renderer.images:
         switches.append("--enable-scale-out")
         options["mm-processor-kwargs"] = json.dumps(config.sampling.image_options)
+    if transfer(config) == "nccl":
+        options["weight-transfer-config"] = json.dumps({"backend": "nccl"})
     if model.lora_rank:
         switches.append("--enable-lora")
         options["max-lora-rank"] = next((r for r in _LORA_RANKS if r >= model.lora_rank), 512)

@@ -1,16 +1,16 @@
 """vLLM servers as a policy. Token ids go in and come out, so nothing is encoded twice."""
 
 import asyncio
-import bisect
 import copy
-import itertools
 import math
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from agentgym.env.actions import open_thought
 from agentgym.errors import AgentGymError
+from agentgym.rollout.pool import gather
 from agentgym.util.image_files import image_url
 from agentgym_train.config.settings import Config
 from agentgym_train.data.image_processor import ImageProcessor
@@ -22,6 +22,7 @@ from agentgym_train.sampling.vllm.client import Server, ServerDownError
 
 TOP_LOGPROBS = 20  # vLLM's default for --max-logprobs.
 MAX_STOP_STRINGS = 4  # It refuses more.
+MAX_ALLOWED_TOKENS = 1024  # More would bring its engine down.
 REMEMBERED_DISTRIBUTIONS = 4096
 # What is left out would be filled from the model's own generation config.
 UNFILTERED = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
@@ -95,32 +96,62 @@ class VllmSampler(TokenPolicy):
         )
 
     async def _choose(self, generation: Generation, probed: int) -> list[Drawn]:
-        """Among few tokens, one request gives all their log-probs, to every episode there."""
         assert generation.trie
-        allowed = list(generation.trie.children)
-        fields: dict[str, Any] = {"max_tokens": 1, "allowed_token_ids": allowed}
-        if len(allowed) > TOP_LOGPROBS:
-            top_count = TOP_LOGPROBS if probed else 0
-            return await self.complete(generation.cursor.tokens, logprobs=top_count, **fields)
+        prompt, allowed = generation.cursor.tokens, list(generation.trie.children)
+        if len(allowed) <= TOP_LOGPROBS:
+            top = await self._distribution(prompt, allowed)
+            token = self._pick(top, generation.generator)
+            return [Drawn(token, top[token], top)]
 
+        count = math.ceil(len(allowed) / MAX_ALLOWED_TOKENS)
+        if count > TOP_LOGPROBS:
+            raise AgentGymError(
+                f"The choices go on with {len(allowed)} different tokens, and sampling on vLLM "
+                f"takes {TOP_LOGPROBS * MAX_ALLOWED_TOKENS}. Set sampling.choices=false."
+            )
+        fields = {"max_tokens": 1, "logprobs": TOP_LOGPROBS if probed else 0}
+        parts = await gather(
+            self.complete(prompt, allowed_token_ids=allowed[part::count], **fields)
+            for part in range(count)
+        )
+        return parts[0] if count == 1 else [await self._merge(generation, [p[0] for p in parts])]
+
+    async def _merge(self, generation: Generation, parts: list[Drawn]) -> Drawn:
+        """One draw from all the allowed tokens, out of one draw from each part of them.
+
+        A part's probability is its token's among all, over its token's within the part.
+        """
+        among = await self._distribution(generation.cursor.tokens, [each.token for each in parts])
+        if not self.temperature:
+            return Drawn(self._pick(among, generation.generator), 0.0, among)
+        shares = {each.token: among[each.token] - each.logprob for each in parts}
+        total = math.log(sum(map(math.exp, shares.values())))
+        top = {
+            token: logprob + shares[each.token] - total
+            for each in parts
+            for token, logprob in each.top.items()
+        }
+        token = self._pick(shares, generation.generator)
+        return Drawn(token, among[token] - total, top)
+
+    async def _distribution(self, prompt: list[int], allowed: list[int]) -> dict[int, float]:
+        """Among few tokens, one request gives all their log-probs, to every episode there."""
         known, temperature = self._served.distributions, self.temperature or 1.0
-        key = temperature, tuple(generation.cursor.tokens), tuple(allowed)
+        key = temperature, tuple(prompt), tuple(allowed)
         task = known.get(key)
         if task is None or (task.done() and (task.cancelled() or task.exception())):
-            fields.update(temperature=temperature, logprobs=len(allowed))
-            task = known[key] = asyncio.create_task(self.complete(list(key[1]), **fields))
+            fields = {"max_tokens": 1, "temperature": temperature, "logprobs": len(allowed)}
+            asked = self.complete(list(prompt), allowed_token_ids=allowed, **fields)
+            task = known[key] = asyncio.create_task(asked)
             if len(known) > REMEMBERED_DISTRIBUTIONS:
                 del known[next(iter(known))]
         top = (await asyncio.shield(task))[0].top
-        top = {token: top[token] for token in allowed if token in top}
-        if self.temperature:
-            cumulative = list(itertools.accumulate(map(math.exp, top.values())))
-            token = list(top)[
-                bisect.bisect(cumulative, generation.generator.random() * cumulative[-1])
-            ]
-        else:
-            token = max(top, key=top.__getitem__)
-        return [Drawn(token, top[token], top)]
+        return {token: top[token] for token in allowed if token in top}
+
+    def _pick(self, logprobs: dict[int, float], generator: random.Random) -> int:
+        if not self.temperature:
+            return max(logprobs, key=logprobs.__getitem__)
+        return generator.choices(list(logprobs), list(map(math.exp, logprobs.values())))[0]
 
     async def complete(self, prompt: list[int], **fields: Any) -> list[Drawn]:
         """No seed is sent. One slows a GPU's sampling, and can crash a CPU's server."""
