@@ -9,6 +9,7 @@ import transformers
 
 import agentgym
 from agentgym import AgentGymError
+from agentgym.cli import app
 from agentgym.tokens.templates import ChatTemplate, InlineTemplate
 from agentgym_train.config.settings import SamplingSettings
 from agentgym_train.data.plain_template import as_trained
@@ -107,6 +108,13 @@ def test_nothing_is_replaced_and_nothing_half_written_is_left(tmp_path):
     with pytest.raises(AgentGymError, match="Could not load"):
         merge(run, out.with_name("other"))
     assert list(out.parent.iterdir()) == [out]
+
+
+def test_the_command(tmp_path, capsys):
+    stored("run-v2", tmp_path)
+    app(["merge", str(tmp_path / "run"), "--out", str(tmp_path / "merged")], standalone_mode=False)
+    assert "update-000002 into" in capsys.readouterr().out
+    assert_plays(plain(tmp_path / "merged"), last_evaluated(tmp_path / "run"))
 
 
 def test_another_base_is_refused(tmp_path):
