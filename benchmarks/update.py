@@ -1,8 +1,9 @@
 """One GRPO update on the same episodes, here and in TRL's GRPOTrainer.
 
 Each run has a process of its own, for its peak memory. Its first update warms up, and the median of
-the others counts. TRL tries several sizes of micro-batch, and is judged by its fastest. AgentGym
-keeps its defaults, runs once before each of those, and is judged by its middle run. Linux only.
+the others counts. TRL tries several settings, and is judged by its fastest and by its smallest.
+AgentGym keeps its defaults, runs once before each of those, and is judged by its middle run. Linux
+only.
 """
 
 import json
@@ -23,6 +24,7 @@ from agentgym_train.config.settings import ModelSettings, OptimizerSettings
 from agentgym_train.data.batch import Batch
 from agentgym_train.learner.learner import Learner
 from agentgym_train.model.forward import choose_forward
+from agentgym_train.model.kernels import keep_freed_memory
 from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.loading import load_pretrained
 from iterations.peer import as_rows, train_with_trl
@@ -31,7 +33,8 @@ from workloads import GROUP_SIZE, GROUPS, MODEL, WORKLOADS, load_groups
 
 RANK, LR = 16, 1e-6
 SETTINGS = ModelSettings(name=MODEL, device="cpu", dtype="float32", lora_rank=RANK)
-MICRO_BATCHES = (1, 2, 4)
+TRIES = ((1, False), (1, True), (2, True), (4, True))
+"""The size of a micro-batch, and whether the process keeps the memory that it frees, as ours does."""
 
 
 def run_agentgym(workload: str, updates: int, scratch: str) -> dict[str, Any]:
@@ -62,7 +65,9 @@ def _record_logprobs(learner: Learner, groups: list[Any]) -> None:
             turn.tokens.logprobs = [next(logprobs) for _ in turn.tokens.sampled]
 
 
-def run_trl(workload: str, updates: int, scratch: str, size: int) -> dict[str, Any]:
+def run_trl(workload: str, updates: int, scratch: str, size: int, keeps: bool) -> dict[str, Any]:
+    if keeps:
+        keep_freed_memory()
     groups = load_groups(workload)
 
     def rollout(prompts: list[str], trainer: Any) -> dict[str, Any]:
@@ -105,9 +110,9 @@ def compare(workload: str, updates: int) -> dict[str, Any]:
         pairs = [
             (
                 measure("agentgym", workload, updates, scratch),
-                measure("trl", workload, updates, scratch, size),
+                measure("trl", workload, updates, scratch, *each),
             )
-            for size in MICRO_BATCHES
+            for each in TRIES
         ]
     our_runs, their_runs = (
         sorted(runs, key=lambda run: run["seconds"]) for runs in zip(*pairs, strict=True)
@@ -117,7 +122,7 @@ def compare(workload: str, updates: int) -> dict[str, Any]:
         sys.exit(f"The two sides computed different gradients: {ours} and {theirs}")
     return {
         "ratio": theirs["seconds"] / ours["seconds"],
-        "memory_ratio": theirs["peak_mb"] / ours["peak_mb"],
+        "memory_ratio": min(run["peak_mb"] for run in their_runs) / ours["peak_mb"],
         "shared": 1 - ours["packed_tokens"] / ours["unshared_tokens"],
         "agentgym": ours,
         "trl": theirs,
@@ -133,7 +138,7 @@ def main() -> None:
     for name, result in results.items():
         print(
             f"{name}: {result['ratio']:.2f} times TRL's speed, "
-            f"{1 / result['memory_ratio']:.2f} of its peak memory, "
+            f"{1 / result['memory_ratio']:.2f} of its least peak memory, "
             f"with {result['shared']:.0%} of tokens shared"
         )
     if args.json:

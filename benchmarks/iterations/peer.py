@@ -16,6 +16,7 @@ from agentgym.rollout.pool import run_episodes
 from agentgym_train.config.settings import Config
 from agentgym_train.data.renderer import Renderer, Transcript
 from agentgym_train.data.tree import shared_length
+from agentgym_train.model.kernels import keep_freed_memory
 from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.loading import load_pretrained
 from agentgym_train.rollouts.tasks import TaskStream
@@ -65,6 +66,7 @@ def iteration(config: Config, scratch: Path, micro_batches: Sequence[int]) -> di
 
     The update is then run again on the same episodes, at each other size of micro-batch.
     """
+    keep_freed_memory()  # As AgentGym does. It spares TRL many page faults too.
     network, tokenizer = load_pretrained(config.model)
     renderer = Renderer(tokenizer, config.sampling, network)
     holdout = asyncio.run(hold_out(RunState(recipe="", config=config)))
