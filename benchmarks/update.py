@@ -34,7 +34,7 @@ from workloads import GROUP_SIZE, GROUPS, MODEL, WORKLOADS, load_groups
 RANK, LR = 16, 1e-6
 SETTINGS = ModelSettings(name=MODEL, device="cpu", dtype="float32", lora_rank=RANK)
 TRIES = ((1, False), (1, True), (2, True), (4, True))
-"""The size of a micro-batch, and whether the process keeps the memory that it frees, as ours does."""
+"""The size of a micro-batch, and whether freed memory is kept, as AgentGym keeps it."""
 
 
 def run_agentgym(workload: str, updates: int, scratch: str) -> dict[str, Any]:
