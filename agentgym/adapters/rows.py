@@ -100,6 +100,11 @@ class RowPolicy:
     async def act(self, request: Request) -> Reply:
         if any(message.images for message in request.messages):
             raise AgentGymError("An observation has images, and this adapter passes on only text.")
+        if request.from_agent:
+            raise AgentGymError(
+                "An outside agent may rewrite its history, and this adapter keeps one row for an "
+                "episode. Use `agentgym train`."
+            )
         if isinstance(before := request.state, _SoFar):
             context = self.chat.between(before.reply, request.messages[before.messages :])
         else:

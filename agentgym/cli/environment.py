@@ -27,6 +27,7 @@ from agentgym.cli.terminal import (
 from agentgym.env.base import Observation
 from agentgym.env.gymnasium import GymEnv
 from agentgym.errors import AgentGymError
+from agentgym.policies.loading import load_policy
 from agentgym.registry import make
 from agentgym.remote.wire import OPTIONS_VARIABLE, TOKEN_VARIABLE, read_token
 from agentgym.rollout.spec import Limits
@@ -35,7 +36,7 @@ from agentgym.server.sessions import ServerSettings
 from agentgym.tasks import read_rows
 from agentgym.tasks.columns import find
 from agentgym.util.files import plain_suffix
-from agentgym.util.settings import validate
+from agentgym.util.settings import parse_assignments, validate
 from agentgym.util.threads import run_sync
 from agentgym.util.user_code import locate
 
@@ -189,13 +190,23 @@ def _environment_for(file: str, options: Mapping[str, Any]) -> str:
 
 
 def serve(
-    env_id: EnvArgument,
+    env_id: Annotated[
+        str | None,
+        typer.Argument(metavar="[ENV]", help="An id from `agentgym list`, or file.py:Class."),
+    ] = None,
     options: SetOption = None,
+    model: Annotated[
+        str | None, typer.Option(help="A run or a model to serve behind a chat API, and no ENV.")
+    ] = None,
+    sampling: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="For --model, such as temperature=0. Repeatable."),
+    ] = None,
     port: Annotated[int, typer.Option(help="0 takes a free one.")] = _SERVER.port,
     host: Annotated[
         str, typer.Option(help=f"Off loopback, {TOKEN_VARIABLE} must hold a bearer token.")
     ] = _SERVER.host,
-    capacity: Annotated[int, typer.Option(help="Open episodes.")] = _SERVER.capacity,
+    capacity: Annotated[int, typer.Option(help="Open episodes, or calls.")] = _SERVER.capacity,
     message_mb: Annotated[
         float, typer.Option(help="The largest message that a client may send.")
     ] = _SERVER.message_mb,
@@ -212,7 +223,11 @@ def serve(
         bool, typer.Option("--expert", help="Let clients ask the expert, who may know the answer.")
     ] = False,
 ) -> None:
-    """Serve an environment over OpenEnv's websocket protocol."""
+    """Serve an environment by OpenEnv's protocol, or a model by OpenAI's and Anthropic's."""
+    if (env_id is None) == (model is None) or (options if model else sampling):
+        raise AgentGymError(
+            "Give either an environment with its --set, or --model with --sampling."
+        )
     settings = {
         "host": host,
         "port": port,
@@ -224,8 +239,26 @@ def serve(
         "expert": expert,
     }
     _allow_many_sockets()
-    chosen = {**_options_from_environment(), **parse_options(options)}
-    asyncio.run(_serve(env_id, chosen, validate(ServerSettings, settings)))
+    checked = validate(ServerSettings, settings)
+    if env_id is None:
+        _serve_model(str(model), parse_assignments(sampling or ()), checked)
+    else:
+        chosen = {**_options_from_environment(), **parse_options(options)}
+        asyncio.run(_serve(env_id, chosen, checked))
+
+
+def _serve_model(model: str, sampling: dict[str, Any], settings: ServerSettings) -> None:
+    from agentgym.endpoint.model import check_host, model_server
+
+    if other := settings.model_dump(exclude={"host", "port", "capacity"}, exclude_defaults=True):
+        flag = min(other).replace("_", "-").replace("origins", "origin")
+        raise AgentGymError(f"--{flag} is for an environment, and not for --model.")
+    check_host(settings.host, token := read_token(os.environ))  # Before the weights load.
+    policy = load_policy(model, sampling)
+    server = model_server(policy, settings.host, settings.port, settings.capacity, token)
+    print(printable(f"Serving {model} at {server.url}"), flush=True)
+    with contextlib.suppress(KeyboardInterrupt):
+        server.serve_forever()
 
 
 async def _serve(env_id: str, options: dict[str, Any], settings: ServerSettings) -> None:

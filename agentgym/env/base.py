@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal, Self
 
+from agentgym.env.chat import Chat
 from agentgym.tasks import Task
 from agentgym.tasks.sources import TaskInfo
 from agentgym.util.threads import call
@@ -27,6 +28,8 @@ class Observation:
     """The legal actions, where they can be listed. They never depend on a hidden answer."""
     role: Literal["user", "tool"] = "user"
     player: int = 0
+    chat: Chat | None = None
+    """The whole prompt, which is shown in place of the history. `text` is its last message."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):

@@ -28,6 +28,8 @@ class Message(Record):
     """Whose conversation this message is part of."""
     from_context: bool = False
     """The context strategy wrote it, or cut it from another message."""
+    tools: str = ""
+    """On the first message of an outside agent's prompt: the functions that it offers, as JSON."""
 
 
 class Tokens(Record):

@@ -193,7 +193,7 @@ def _schema(pa: Any) -> Any:
         return [(name, kind) for kind, names in groups for name in names.split()]
 
     message = fields(
-        (text, "role content"),
+        (text, "role content tools"),
         (many(pa.binary()), "images"),
         (whole, "player"),
         (flag, "from_context"),

@@ -52,6 +52,8 @@ class Request:
     """A summary is wanted. It may fill `max_tokens`, whatever the policy's limit on an action."""
     tools: Sequence[Tool] = ()
     """What the prompt describes, for a policy that has its own way to be told of tools."""
+    from_agent: bool = False
+    """An outside agent wrote the prompt, which may continue any earlier turn, or none."""
 
 
 class Policy(Protocol):

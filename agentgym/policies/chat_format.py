@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentgym.env.actions import cut_at_stop, has_stopped, parse_json_call
+from agentgym.env.chat import parse_reply
 from agentgym.env.tools import Tool
 from agentgym.episodes.episode import Message, Shortfall
 from agentgym.policies.base import Reply, Request
@@ -77,6 +78,33 @@ def chat_messages(request: Request, native_tools: bool) -> list[Chat]:
     return chat
 
 
+def agent_messages(request: Request) -> list[Chat]:
+    """An outside agent's prompt as the agent sent it, with all the calls of each turn."""
+    chat: list[Chat] = []
+    ids, echoes = list[str](), dict(History.of(request).replies)
+    for place, message in enumerate(request.messages):
+        text = message.content if message.content.strip() else _EMPTY
+        reply = parse_reply(text if message.role == "assistant" else "", request.messages[0].tools)
+        if reply.calls:
+            functions = [{"name": call.name, "arguments": call.json} for call in reply.calls]
+            ids = [f"c{place:04}{n:04}" for n in range(len(functions))]
+            echo = echoes.get(text) or {}
+            given = echo.get("tool_calls", ())
+            calls = [
+                {**dict(*given[n : n + 1]), "id": ids[n], "type": "function", "function": function}
+                for n, function in enumerate(functions)
+            ]
+            said = {"role": "assistant", "content": reply.text or None, "tool_calls": calls}
+            chat.append({**echo, **said})
+        elif message.role == "tool" and ids:
+            chat.append({"role": "tool", "tool_call_id": ids.pop(0), "content": text})
+            if message.images and not ids:
+                _say(chat, "user", "The tool's images:", message.images)
+        else:
+            _say(chat, "user" if message.role == "tool" else message.role, text, message.images)
+    return chat
+
+
 def read_completion(answer: Any, request: Request) -> Reply:
     """Raises LookupError, TypeError, ValueError or AttributeError if it is no completion."""
     choice = answer["choices"][0]
@@ -87,15 +115,17 @@ def read_completion(answer: Any, request: Request) -> Reply:
         raise ValueError("the server sent no whole chat reply")
     content = whole = _text(said.get("content")) or _text(said.get("refusal"))
     call = ""
-    if calls := said.get("tool_calls") or []:  # An environment takes one call a turn.
-        call = _call_text(calls[0]["function"], request.tools)
-        whole = "\n".join(filter(None, (content, _OPEN + call + _CLOSE)))
+    # An environment takes one call a turn, and an outside agent takes them all.
+    calls = (said.get("tool_calls") or [])[: None if request.from_agent else 1]
+    for each in calls:
+        call = _call_text(each["function"], request.tools)
+        whole = "\n".join(filter(None, (whole, _OPEN + call + _CLOSE)))
     text, echo = cut_at_stop(whole, request.stop), None
     if text == whole and _is_whole_call(call):
         # Kept as it came, since some APIs want their signed reasoning back with the call.
         thoughts = {key: said[key] for key in _THOUGHTS if said.get(key)}
         spoken = content if content.strip() else None
-        echo = {"role": "assistant", "content": spoken, "tool_calls": calls[:1], **thoughts}
+        echo = {"role": "assistant", "content": spoken, "tool_calls": calls, **thoughts}
     text = text.encode(errors="replace").decode()
     shortfall: Shortfall | None = None
     if said.get("refusal") or _REFUSED.match(finish):

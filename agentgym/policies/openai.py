@@ -18,7 +18,13 @@ from agentgym.env.actions import strip_reasoning
 from agentgym.episodes.episode import Message
 from agentgym.errors import AgentGymError
 from agentgym.policies.base import ApiError, ContextFullError, Reply, Request
-from agentgym.policies.chat_format import History, chat_messages, chat_tools, read_completion
+from agentgym.policies.chat_format import (
+    History,
+    agent_messages,
+    chat_messages,
+    chat_tools,
+    read_completion,
+)
 from agentgym.policies.loading import ModelEntry, key_headers
 from agentgym.util.redaction import excerpt, remember
 from agentgym.util.settings import validate
@@ -221,15 +227,20 @@ class ApiPolicy:
 
     def _body(self, request: Request) -> dict[str, Any]:
         native = self.model.native_tools and bool(request.tools)
+        if request.from_agent:
+            messages, tools = agent_messages(request), json.loads(request.messages[0].tools or "[]")
+        else:
+            messages = chat_messages(request, native)
+            tools = chat_tools(request.tools) if native else []
         # Stop strings are applied here, as a server would stop at one inside a thought.
         unsent = {
             "stop",
             *_LIMIT_NAMES,
-            *(() if native else ("tool_choice", "parallel_tool_calls")),
+            *(() if tools else ("tool_choice", "parallel_tool_calls")),
         }
         body = {name: value for name, value in self._parameters.items() if name not in unsent}
-        body |= {"model": self.model.name, "messages": chat_messages(request, native)}
-        return {**body, "tools": chat_tools(request.tools)} if native else body
+        body |= {"model": self.model.name, "messages": messages}
+        return {**body, "tools": tools} if tools else body
 
 
 def _as_api(parameters: Mapping[str, Any]) -> dict[str, Any]:

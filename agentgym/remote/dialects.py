@@ -25,7 +25,7 @@ class Native:
         return {"seed": seed, "task": task}
 
     def action(self, text: str) -> Data:
-        return {"text": text}
+        return wire.action_to_data(text)
 
     def read(self, data: Data) -> tuple[Step, Data]:
         """The step, and any `facts` and `digest` that came with it."""

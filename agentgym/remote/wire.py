@@ -1,6 +1,7 @@
 """OpenEnv's websocket protocol, and who may talk. What it has no field for is in `metadata`."""
 
 import base64
+import dataclasses
 import hmac
 import ipaddress
 import json
@@ -13,9 +14,10 @@ from typing import Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 import pydantic_core
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
 
 from agentgym.env.base import Env, ForkKind, Observation, Step, grading_of
+from agentgym.env.chat import Action, Chat, TurnInfo
 from agentgym.errors import AgentGymError
 from agentgym.util.files import MAX_DEPTH, first_problem, is_nested_over, json_fallback
 
@@ -63,6 +65,9 @@ class _Seen(BaseModel):
 
 
 class _Metadata(BaseModel):
+    model_config = ConfigDict(val_json_bytes="base64")
+
+    chat: Chat | None = None
     terminated: bool = False
     truncated: bool = False
     info: Data | None = None
@@ -76,6 +81,10 @@ class _Reply(BaseModel):
     observation: _Seen
     reward: FiniteFloat
     metadata: _Metadata | None = None
+
+
+class _ActionMetadata(BaseModel):
+    turn: TurnInfo
 
 
 _NO_METADATA = _Metadata()
@@ -144,6 +153,23 @@ def read_facts(facts: Data) -> Data:
     return dict(read_reply(_Facts, facts))
 
 
+def action_to_data(action: str) -> Data:
+    if not isinstance(action, Action):
+        return {"text": action}
+    return {"text": str(action), "metadata": {"turn": dataclasses.asdict(action.info)}}
+
+
+def action_from_data(data: Data) -> str:
+    if not isinstance(data.get("text"), str) or not data.keys() <= {"text", "metadata"}:
+        raise AgentGymError('An action is {"text": "..."}.')
+    if not (isinstance(metadata := data.get("metadata"), dict) and "turn" in metadata):
+        return str(data["text"])
+    try:
+        return Action.of(data["text"], _ActionMetadata.model_validate(metadata).turn)
+    except ValidationError:  # A foreign client's metadata is its own affair.
+        return str(data["text"])
+
+
 def step_to_data(step: Step, **extra: Any) -> Data:
     """Metadata that is empty is left out."""
     seen = step.observation
@@ -158,6 +184,8 @@ def step_to_data(step: Step, **extra: Any) -> Data:
     metadata = {name: value for name, value in extra.items() if value}
     if step.done:
         metadata.update(terminated=bool(step.terminated), truncated=bool(step.truncated))
+    if seen.chat:
+        metadata["chat"] = seen.chat
     if step.info:
         metadata["info"] = step.info
     if step.reward_parts:
@@ -177,7 +205,7 @@ def step_from_data(data: Data) -> Step:
     except ValueError:
         raise _bad_reply("an image is not base64") from None
     return Step(
-        Observation(seen.text, images, seen.choices, seen.role, seen.player),
+        Observation(seen.text, images, seen.choices, seen.role, seen.player, metadata.chat),
         reply.reward,
         metadata.terminated,
         metadata.truncated,

@@ -8,9 +8,11 @@ from collections.abc import Coroutine, Mapping
 from typing import Any, TypeVar
 
 from agentgym.contexts.base import Context, Count, Meter, Prompt, TaskTooLongError
+from agentgym.contexts.chat import ChatContext
 from agentgym.contexts.loading import strategy, strategy_errors
 from agentgym.env.actions import to_action
 from agentgym.env.base import Observation, Step
+from agentgym.env.chat import Action, TurnInfo
 from agentgym.env.session import Session
 from agentgym.env.tools import Tool
 from agentgym.episodes.episode import Episode, Message, Turn, as_json
@@ -182,6 +184,7 @@ class EpisodeRunner:
             max_tokens=prompt.max_tokens,
             summary=prompt.summary,
             tools=() if prompt.summary else self._tools,
+            from_agent=isinstance(self._contexts[player], ChatContext),
         )
 
     async def _act(self) -> None:
@@ -190,7 +193,8 @@ class EpisodeRunner:
         context, self.prompt = self._contexts[player], None
         self._meters[player] = self._next_meter
         said = Message(role="assistant", content=reply.text, player=player)
-        shown = None if self._spec.context.appends_only else self._record.place(*prompt.messages)
+        appends_only = self._spec.context.appends_only and not isinstance(context, ChatContext)
+        shown = None if appends_only else self._record.place(*prompt.messages)
         self.episode.failed_turn = turn = Turn(  # Until its step has come back.
             message=self._record.place(said)[0],
             action=self._action,
@@ -208,7 +212,7 @@ class EpisodeRunner:
         if taken:
             turn.kind, turn.invalid = taken.kind, taken.invalid
         else:
-            step = await self._timed("step", self._session.step(turn.action))
+            step = await self._timed("step", self._session.step(self._as_played(turn)))
             turn.rewards = step_rewards(step, player)
             turn.invalid = bool(step.info.get("invalid", False))
             turn.tool_calls = int(step.info.get("tool_calls", 0))
@@ -226,6 +230,13 @@ class EpisodeRunner:
         elif not self._turns_left:
             self._truncate(f"the limit of {self.limits.max_turns} turns")
 
+    def _as_played(self, turn: Turn) -> str:
+        if not self._observation.chat:
+            return turn.action
+        is_cut = turn.shortfall == "reply_limit"
+        info = TurnInfo(turn.prompt_tokens, turn.reply_tokens, is_cut, self.limits.step_seconds)
+        return Action.of(turn.action, info)
+
     def _leave_earlier(self) -> None:
         if self._earlier:
             self._record.inherit(self._earlier.episode)
@@ -234,9 +245,15 @@ class EpisodeRunner:
     def _observe(self, observation: Observation) -> None:
         assert self._session
         self._observation, player, env = observation, observation.player, self._session.env
+        context, settings = self._contexts.get(player), self._spec.context
+        if observation.chat:
+            if not isinstance(context, ChatContext):
+                context = self._contexts[player] = ChatContext(settings, (), ())
+                self._meters[player] = Meter()
+            self._record.place(*context.show(observation.chat, player))
+            return
         role, images = observation.role, tuple(observation.images)
         messages = [Message(role=role, content=observation.text, images=images, player=player)]
-        context, settings = self._contexts.get(player), self._spec.context
         if context is None and env.system_prompt:
             messages.insert(0, Message(role="system", content=env.system_prompt, player=player))
         with strategy_errors(settings.name):

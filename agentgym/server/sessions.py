@@ -183,11 +183,9 @@ class ServerSession:
             raise WireError("FACTORY_ERROR", locate(error)) from error
 
     async def _step(self, data: Data) -> bytes:
-        if not isinstance(data.get("text"), str) or not data.keys() <= {"text", "metadata"}:
-            raise AgentGymError('An action is {"text": "..."}.')
-        episode = self._running()
+        action, episode = wire.action_from_data(data), self._running()
         episode.last = None  # A step that fails leaves a state that nobody can vouch for.
-        step = await episode.session.step(data["text"])
+        step = await episode.session.step(action)
         episode.steps += 1
         return await self._report(episode, step)
 

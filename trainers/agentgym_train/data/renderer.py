@@ -29,6 +29,8 @@ from agentgym_train.data.choices import ChoiceTrie
 from agentgym_train.data.image_processor import ImageProcessor, takes_images
 from agentgym_train.data.pictures import Picture, held, hold_all
 
+MAX_BRANCHES = 64
+
 
 @dataclass(frozen=True)
 class Transcript:
@@ -36,6 +38,8 @@ class Transcript:
 
     pieces: tuple[tuple[str, tuple[int, ...]], ...] = ()
     pictures: tuple[Picture, ...] = ()
+    branches: "tuple[Transcript, ...]" = ()
+    """Earlier sequences that this one does not continue, and that a later prompt may."""
 
     @property
     def ids(self) -> list[int]:
@@ -47,7 +51,16 @@ class Transcript:
         return "".join(text for text, _ in self.pieces[-3:])
 
     def then(self, text: str, ids: Sequence[int]) -> "Transcript":
-        return Transcript((*self.pieces, (text, tuple(ids))), self.pictures)
+        return Transcript((*self.pieces, (text, tuple(ids))), self.pictures, self.branches)
+
+    def opening_of(self, text: str) -> tuple[int, int]:
+        """How far `text` follows it: in characters, and in pieces."""
+        position = count = 0
+        for piece, _ in self.pieces:
+            if not text.startswith(piece, position):
+                break
+            position, count = position + len(piece), count + 1
+        return position, count
 
 
 class Renderer:
@@ -87,13 +100,18 @@ class Renderer:
         twin.max_context = tokens
         return twin
 
-    def prompt(self, messages: Sequence[Message], previous: Transcript | None = None) -> Transcript:
-        kept, position = Transcript(pictures=hold_all(messages)), 0
-        text = self._render(tuple(self._lines(messages, kept.pictures)))
-        for piece, ids in previous.pieces if previous else ():
-            if not text.startswith(piece, position):
-                break
-            kept, position = kept.then(piece, ids), position + len(piece)
+    def prompt(
+        self, messages: Sequence[Message], previous: Transcript | None = None, branch: bool = False
+    ) -> Transcript:
+        """With `branch`, what it does not continue is kept for later prompts."""
+        pictures, previous = hold_all(messages), previous or Transcript()
+        tools = self.codec.escape(messages[0].tools) if messages and messages[0].tools else ""
+        text = self._render(tuple(self._lines(messages, pictures)), tools)
+        earlier = (Transcript(previous.pieces, previous.pictures), *previous.branches)
+        best = max(earlier, key=lambda each: each.opening_of(text))
+        position, count = best.opening_of(text)
+        left = (each for each in earlier if each is not best or count < len(best.pieces))
+        kept = Transcript(best.pieces[:count], pictures, tuple(left)[:MAX_BRANCHES] * branch)
         rest = text[position:]
         first, *others = rest.split(IMAGE)
         new = self.codec.encode(first, start=not position)
@@ -102,10 +120,22 @@ class Renderer:
             new += self.images.ids(held(int(key))) + self.codec.encode(after)
         return kept.then(rest, new)
 
-    def with_reply(self, prompt: Transcript, text: str, ids: Sequence[int]) -> Transcript:
-        """The end token is a piece of its own: a template may close earlier turns with another."""
+    def with_reply(
+        self, prompt: Transcript, text: str, ids: Sequence[int], dropped: Sequence[str] = ()
+    ) -> Transcript:
+        """The end token is a piece of its own: a template may close earlier turns with another.
+
+        So is a stop string that is `dropped`, as a chat API's client never sees it.
+        """
         if written_after(prompt.ending, text) != text:
             text = self.reply_text(ids)
+        if places := [text.rfind(stop) for stop in dropped if stop in text]:
+            said = text[: max(places)].rstrip()
+            for count in range(len(ids) - 1, 0, -1):
+                if said.startswith(head := self.codec.decode(ids[:count])):
+                    prompt = prompt.then(self.codec.escape_reply(head), ids[:count])
+                    text, ids = text[len(head) :], ids[count:]
+                    break
         if ids and ids[-1] in self.end_ids:
             closed = prompt.then(self.codec.escape_reply(text), ids[:-1])
             return closed.then(self.codec.decode(ids[-1:]), ids[-1:])

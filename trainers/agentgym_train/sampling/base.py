@@ -115,7 +115,7 @@ class TokenPolicy(ABC):
 
     async def act(self, request: Request) -> Reply:
         previous = _transcript(request.state)
-        prompt = self.renderer.prompt(request.messages, previous)
+        prompt = self.renderer.prompt(request.messages, previous, branch=request.from_agent)
         ids, version = prompt.ids, self.version
         bounds = request.choices, request.stop, request.max_tokens, request.summary
         generation = self._begin(GenerationRequest(ids, request.seed, *bounds))
@@ -125,7 +125,8 @@ class TokenPolicy(ABC):
         text = generation.trie.choice if generation.trie else None
         text = self._text(generation) if text is None else text
         tokens = self._tokens(generation, ids, reused=shared_length(previous.ids, ids))
-        transcript = self.renderer.with_reply(prompt, text, generation.sampled)
+        dropped = request.stop if request.from_agent else ()
+        transcript = self.renderer.with_reply(prompt, text, generation.sampled, dropped)
         entropy = generation.entropy if self.probe else None
         return Reply(
             text,
@@ -136,7 +137,12 @@ class TokenPolicy(ABC):
             entropy=entropy,
             prompt_tokens=len(ids),
             reply_tokens=len(generation.sampled),
+            shortfall="reply_limit" if request.from_agent and self._was_cut(generation) else None,
         )
+
+    def _was_cut(self, generation: Generation) -> bool:
+        has_ended = generation.sampled[-1] in self.renderer.end_ids
+        return not (has_ended or has_stopped(self._text(generation), generation.stop))
 
     def _begin(self, prompt: GenerationRequest) -> Generation:
         room = self.renderer.reply_room(len(prompt.ids), prompt.max_tokens, prompt.choices)

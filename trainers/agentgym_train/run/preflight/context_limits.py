@@ -88,6 +88,11 @@ def _overflow(episode: Episode, settings: ContextSettings, renderer: Renderer) -
 
 def _retrace(episode: Episode, player: int, settings: ContextSettings, renderer: Renderer) -> None:
     own = [message for message in episode.messages if message.player == player]
+    if any(each.from_context for each in own) or any(turn.prompt for turn in episode.turns):
+        # An outside agent wrote each prompt.
+        for prompt in [episode.shown(turn) for turn in episode.turns] or [own]:
+            renderer.reply_room(len(renderer.prompt(prompt).ids), None, None)
+        return
     opening = task_length([message.role for message in own])
     turns = iter([turn for turn in episode.turns if turn.player == player])
     context = strategy(settings.name)(settings, tuple(own[:opening]), ())

@@ -1,0 +1,178 @@
+"""The processes that run an agent. The first imports it once, and forks a worker on request.
+
+A worker plays one episode at a time, and leads a process group, so that all that it has started
+can be killed. The first process does that when it is told to, and when it ends.
+"""
+
+import asyncio
+import contextlib
+import functools
+import gc
+import inspect
+import json
+import numbers
+import os
+import random
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from agentgym import AgentGymError, Task
+from agentgym.util.redaction import excerpt
+from agentgym.util.user_code import load_object, locate
+
+ORDER = struct.Struct("q")
+"""A worker's number, with its socket, to start it. The negative of the number, to kill it."""
+MAX_ANSWER_BYTES = 2**20
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where an agent finds the model. The key is good for one episode."""
+
+    base_url: str
+    api_key: str
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {
+            "OPENAI_BASE_URL": self.base_url,
+            "OPENAI_API_BASE": self.base_url,
+            "OPENAI_API_KEY": self.api_key,
+            "ANTHROPIC_BASE_URL": self.base_url.removesuffix("/v1"),
+            "ANTHROPIC_API_KEY": self.api_key,
+        }
+
+
+def main(orders: socket.socket, agent: str | list[str]) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    play = _load(agent) if isinstance(agent, str) else functools.partial(_run_command, agent)
+    gc.freeze()  # A collection in a worker would copy every page.
+    workers: dict[int, int] = {}
+    try:
+        while True:
+            order, files, _, _ = socket.recv_fds(orders, ORDER.size, 1)
+            if not order:
+                return
+            if (number := ORDER.unpack(order)[0]) > 0:
+                with socket.socket(fileno=files[0]) as channel:
+                    workers[number] = _fork(orders, channel, play)
+            elif -number in workers:
+                _kill(workers.pop(-number))
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for pid in workers.values():
+            _kill(pid)
+
+
+def _fork(orders: socket.socket, channel: socket.socket, play: Callable[..., Json]) -> int:
+    if pid := os.fork():
+        with contextlib.suppress(OSError):  # Both set it, so that neither has to wait.
+            os.setpgid(pid, pid)
+        return pid
+    try:
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        orders.close()
+        channel.set_inheritable(False)
+        _work(channel, play)
+    finally:
+        os._exit(0)
+
+
+def _kill(pid: int) -> None:
+    """A worker is reaped only here, so its number cannot have passed to another process."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+
+
+def _work(channel: socket.socket, play: Callable[..., Json]) -> None:
+    folder = os.getcwd()  # noqa: PTH109
+    for line in channel.makefile("rb"):
+        job = json.loads(line)
+        endpoint = Endpoint(job["base_url"], job["api_key"])
+        os.chdir(folder)
+        os.environ.update(endpoint.variables)
+        random.seed(job["seed"])
+        outcome = play(Task(job["question"], fields=job["fields"]), endpoint)
+        sys.stdout.flush()
+        channel.sendall(json.dumps({"is_clean": _is_clean(), **outcome}).encode() + b"\n")
+
+
+def _is_clean() -> bool:
+    """Whether the agent has left nothing running, so that the worker can play another episode."""
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return sum(not thread.daemon for thread in threading.enumerate()) == 1
+    return False
+
+
+def _load(reference: str) -> Callable[..., Json]:
+    try:
+        solve = load_object(reference)
+        inspect.signature(solve).bind("task", "endpoint")
+    except TypeError:
+        problem = f"{reference} must be a function of two arguments, `task` and `endpoint`."
+    except AgentGymError as error:
+        problem = str(error)
+    except SystemExit:
+        problem = f"{reference} exits when it is loaded."
+    else:
+        return functools.partial(_run_function, solve)
+    return lambda *_: {"mistake": problem}
+
+
+def _run_function(solve: Callable[..., Any], task: Task, endpoint: Endpoint) -> Json:
+    try:
+        result = solve(task, endpoint)
+        result = asyncio.run(result) if inspect.iscoroutine(result) else result
+    except AgentGymError as error:
+        return {"mistake": str(error)}
+    except BaseException as error:
+        cause = locate(error, getattr(getattr(solve, "__code__", None), "co_filename", ""))
+        return {"outage" if isinstance(error, ConnectionError) else "crash": excerpt(cause)}
+    result = result.item() if getattr(result, "shape", None) == () else result
+    if isinstance(result, numbers.Real):
+        return {"number": result if isinstance(result, int) else float(result)}
+    if not isinstance(result, str | None):
+        return {"crash": f"it returned a {type(result).__name__}, and not text or a number"}
+    return _answered((result or "").encode(errors="replace"))
+
+
+def _run_command(command: list[str], task: Task, endpoint: Endpoint) -> Json:
+    """Through files, since a child that the program leaves behind would hold a pipe open."""
+    with contextlib.ExitStack() as stack:
+        question, output, errors = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
+        question.write(task.question.encode(errors="replace"))
+        question.seek(0)
+        try:
+            status = subprocess.call(command, stdin=question, stdout=output, stderr=errors)
+        except (FileNotFoundError, PermissionError) as error:
+            return {"mistake": f"The command {command[0]} cannot be run: {error.strerror}."}
+        except OSError as error:
+            return {"outage": f"{command[0]} did not start: {error.strerror}"}
+        output.seek(0)
+        errors.seek(max(0, errors.seek(0, os.SEEK_END) - 300))
+        cause = f"exit status {status}: {excerpt(errors.read(300).decode(errors='replace'))}"
+        outcome = {"crash": cause} if status else _answered(output.read(MAX_ANSWER_BYTES + 1))
+        return {**outcome, "is_clean": False}
+
+
+def _answered(answer: bytes) -> Json:
+    if len(answer) > MAX_ANSWER_BYTES:
+        return {"crash": f"its answer has over {MAX_ANSWER_BYTES:,} bytes"}
+    return {"answer": answer.decode(errors="replace").strip()}
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])), json.loads(sys.stdin.read()))
