@@ -18,7 +18,7 @@ from agentgym.util.user_code import load_object
 from agentgym_envs.common.reward_weights import is_number, weights_of
 from agentgym_envs.common.text import word_f1
 from agentgym_envs.tools.goals import tells_outputs
-from agentgym_envs.tools.judging import RubricJudge, call_lines
+from agentgym_envs.tools.judging import RubricJudge, call_lines, listed
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
@@ -148,6 +148,8 @@ async def well_formed(attempt: Attempt) -> bool:
 
 
 async def outputs(attempt: Attempt) -> bool:
+    if listed(attempt.task, "outputs") is None:  # A misnamed column would pay for anything.
+        raise AgentGymError(f"{attempt.task.place}: the reward outputs needs a column 'outputs'.")
     return tells_outputs(attempt.task, attempt.transcript)
 
 

@@ -256,6 +256,7 @@ class Stateless(Orders):
             ({"prompt": f"{{question}} {{fields.{name}}}"}, "private")
             for name in ("instruction", "question", "actions", "outputs")
         ),
+        ({"tasks": [{"instruction": PRIVATE}], "reward": "outputs"}, "needs a column 'outputs'"),
         ({"tools": Live}, "really run"),
         ({"tools": Stateless}, "needs a `state`"),
         ({"tasks": [{"instruction": PRIVATE}]}, "must list the gold calls"),
