@@ -49,12 +49,16 @@ def train(
     *,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
+    dry_run: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train from a recipe's name or a YAML file, and return what `summary.json` holds.
 
     `overrides` takes dotted keys, as on the command line. Top-level keys can be keywords too:
     `train("quickstart", {"optimizer.lr": 1e-3}, seed=1, out="runs/first")`.
+
+    A `dry_run` loads no weights and writes nothing. It returns the memory `plan` as text, and the
+    `devices` with their peaks in bytes. Like the run itself, it raises if that does not fit.
     """
     refuse_while_loading("agentgym.train")
     if not isinstance(overrides, Mapping | None):
@@ -64,6 +68,7 @@ def train(
         {**(overrides or {}), **settings},
         None if out is None else Path(out).expanduser(),
         resume,
+        dry_run,
     )
     return summary
 

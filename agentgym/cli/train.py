@@ -22,6 +22,13 @@ def train(
         Path | None, typer.Option(help="The run's folder. Default: runs/RECIPE.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
+    dry_run: Annotated[
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Only print the memory plan. For other GPUs, add hardware=8xH100 or such.",
+        ),
+    ] = False,
     options: SetOption = None,
 ) -> None:
     """Train a model from a recipe."""
@@ -34,11 +41,14 @@ def train(
     for key, value in parse_assignments(options or ()).items():
         overrides[f"env.options.{key}"] = value
     try:
-        summary = training.train(recipe, overrides, out=out, resume=resume)
+        summary = training.train(recipe, overrides, out=out, resume=resume, dry_run=dry_run)
     except KeyboardInterrupt as interrupt:
         advice = "Stopped. Add --resume to the same command, with its --out, to go on."
         print(str(interrupt) or advice, file=sys.stderr)
         raise typer.Exit(130) from None
+    if dry_run:
+        print(printable(summary["plan"]))
+        return
     print(f"Scored {next(iter(summary['scored_on'].values()))}.")
     if summary["earlier"]:
         print(f"Since update {summary['baseline_update']}, where the evaluation changed:")

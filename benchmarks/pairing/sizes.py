@@ -66,6 +66,8 @@ def small(recipe: str, env: str, models: TinyModels) -> dict[str, Any]:
         is_left_to_env = value is None and key.startswith("env.options.")
         if is_left_to_env or (value is not None and value > ceiling):
             overrides[key] = ceiling
+    if recipe.endswith("-paper"):  # Only the `-7b` recipes are about their layout.
+        overrides |= {"vllm": False, "cluster.ranks": 1}
     if _lookup(settings, "algorithm.encoder"):
         overrides["algorithm.encoder"] = models.text
     overrides["model.name"] = models.vision if config.model.name == VISION else models.text

@@ -20,7 +20,11 @@ from agentgym_train.run.state import STATE_FILE, read_state
 
 
 def train(
-    recipe: str | None, overrides: Mapping[str, Any], out: Path | None, resume: bool
+    recipe: str | None,
+    overrides: Mapping[str, Any],
+    out: Path | None,
+    resume: bool,
+    only_plan: bool = False,
 ) -> dict[str, Any]:
     if out is None and resume:
         raise AgentGymError("--resume needs the run's folder. Name it with --out.")
@@ -38,16 +42,21 @@ def train(
     from agentgym_train.data import demonstrations
     from agentgym_train.run.base_model import stand_alone
     from agentgym_train.run.holdout import Curriculum
+    from agentgym_train.run.preflight import memory
     from agentgym_train.run.preflight.checks import check_algorithm, check_requirements, dry_run
     from agentgym_train.run.worker import TrainWorker
     from agentgym_train.sampling.vllm.launch import server_urls
     from agentgym_train.trainer import run_rank_zero
 
+    if only_plan:
+        check_algorithm(config)
+        return memory.report(config, "hardware" in overrides, is_resumed=bool(last))
     holdout = run_sync(check_requirements(state))
     check_algorithm(config)
     Curriculum(holdout, Hooks(config.method)).check()
     examples = [] if state.before else demonstrations.read(config.warmup)
     run_sync(dry_run(state))
+    memory.check_memory(config, is_resumed=bool(last))
     with ExitStack() as cleanup:
         cleanup.enter_context(folder.locked())
         if folder.last_checkpoint() != last:

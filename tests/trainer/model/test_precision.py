@@ -7,11 +7,12 @@ import torch
 import torch.distributed as dist
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from agentgym_train.config.hardware import Card
 from agentgym_train.config.settings import ModelSettings, OptimizerSettings
 from agentgym_train.data.batch import Batch
 from agentgym_train.learner.learner import Learner
 from agentgym_train.model import sharding
-from agentgym_train.model.device import Card, resolve
+from agentgym_train.model.device import resolve
 from agentgym_train.model.forward import choose_forward
 from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.loading import choose_dtype

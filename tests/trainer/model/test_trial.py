@@ -9,6 +9,7 @@ from agentgym.errors import AgentGymError
 from agentgym_train.config.settings import ModelSettings, SamplingSettings
 from agentgym_train.data.renderer import Renderer
 from agentgym_train.model import attention
+from agentgym_train.model.attention import flex
 from agentgym_train.model.forward import choose_forward
 from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.loading import load_pretrained
@@ -169,6 +170,17 @@ def test_the_default_model_passes_in_bfloat16_with_another_kernel_for_the_tree(m
     assert isinstance(choose_forward(model), TreeForward)
     assert calls
     assert {p.dtype for p in model.network.parameters() if not p.requires_grad} <= {torch.bfloat16}
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+@pytest.mark.parametrize("kernel", ["_on_tree", "_on_runs", "_on_tokens"])
+def test_a_flex_kernel_that_ignores_its_mask_stops_the_run(monkeypatch, kernel):
+    def unmasked(q, k, v, cap, mask, scale):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+    monkeypatch.setattr(flex, kernel, unmasked)
+    with pytest.raises(AgentGymError, match=r"off by.*model.flex=false"):
+        make_learner(network("llama", SMALL, torch.bfloat16), flex=True, cache_mb=1)
 
 
 def test_lora_says_that_it_leaves_the_experts_out(caplog):

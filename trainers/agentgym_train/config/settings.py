@@ -17,6 +17,7 @@ from agentgym.rollout.spec import Limits
 from agentgym.util.settings import Settings, Strings
 from agentgym_train.config.algorithm import AlgorithmSettings, AnyAlgorithm, settings_class
 from agentgym_train.config.cluster import ClusterSettings
+from agentgym_train.config.hardware import read_hardware
 from agentgym_train.config.vllm import VllmSettings
 
 Name = Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]
@@ -142,6 +143,15 @@ class Config(Settings):
     log: LogSettings = LogSettings()
     vllm: VllmSettings | None = None
     cluster: ClusterSettings = ClusterSettings()
+    hardware: str | None = None
+    check_memory: bool = True
+
+    @field_validator("hardware")
+    @classmethod
+    def _names_cards(cls, text: str | None) -> str | None:
+        if text is not None:
+            read_hardware(text)
+        return text
 
     @field_validator("vllm", mode="before")
     @classmethod

@@ -1,29 +1,19 @@
 """The device that a model runs on, and the settings that follow from it."""
 
-from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 import torch
 
+from agentgym_train.config.hardware import Card
 from agentgym_train.config.settings import ModelSettings
 
 
-@dataclass(frozen=True)
-class Card:
-    """A GPU. Where there is none, functions take `None` in its place."""
-
-    name: str
-    memory: int
-    """In bytes."""
-    has_bfloat16: bool
-
-    @classmethod
-    def of(cls, device: torch.device) -> Self | None:
-        if device.type != "cuda":
-            return None
-        found = torch.cuda.get_device_properties(device)
-        # Before Ampere, torch only emulates it, slowly, and vLLM refuses it.
-        return cls(found.name, found.total_memory, found.major >= 8)
+def card_of(device: torch.device) -> Card | None:
+    if device.type != "cuda":
+        return None
+    found = torch.cuda.get_device_properties(device)
+    # Before Ampere, torch only emulates bfloat16, slowly, and vLLM refuses it.
+    return Card(found.name, found.total_memory, has_bfloat16=found.major >= 8)
 
 
 class ResolvedSettings(ModelSettings):

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from agentgym.errors import AgentGymError
 from agentgym_train.config.settings import ModelSettings
 from agentgym_train.data.image_processor import ImageProcessor, takes_images
-from agentgym_train.model.device import Card, resolve
+from agentgym_train.model.device import card_of, resolve
 from agentgym_train.model.lora import add_lora, read_lora, save_lora
 from agentgym_train.model.precision import Lowered, replaced
 from agentgym_train.model.ranks import ALONE, Ranks
@@ -35,7 +35,7 @@ class LanguageModel:
         images: ImageProcessor | None = None,
     ) -> None:
         self.network, self.ranks = network, ranks
-        self.settings = settings = resolve(settings, Card.of(network.device))
+        self.settings = settings = resolve(settings, card_of(network.device))
         self.wants_shards = train and (ranks.size > 1 or settings.offload)
         image_bytes = int(settings.image_cache_mb * 2**20)
         self.vision = Vision(network, images, image_bytes) if images else None

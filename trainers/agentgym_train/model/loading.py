@@ -20,7 +20,7 @@ from agentgym_train.config.settings import ModelSettings, SamplingSettings
 from agentgym_train.data.image_processor import takes_images
 from agentgym_train.data.renderer import Renderer
 from agentgym_train.model.adapter_files import ADAPTER_CONFIG, base_of
-from agentgym_train.model.device import Card, resolve
+from agentgym_train.model.device import card_of, resolve
 
 
 def load_pretrained(settings: ModelSettings) -> tuple[Any, Any]:
@@ -58,16 +58,25 @@ def save_merged(settings: ModelSettings, folder: Path) -> None:
     tokenizer.save_pretrained(folder)
 
 
-def count_layers(name: str) -> int:
+def load_architecture(name: str) -> Any:
+    """The `transformers` config of a model, or of the one under an adapter."""
     with loading(name):
-        config = transformers.AutoConfig.from_pretrained(bare_model(name))
-    return int(config.get_text_config().num_hidden_layers)
+        return transformers.AutoConfig.from_pretrained(bare_model(name))
+
+
+def count_layers(name: str) -> int:
+    return int(load_architecture(name).get_text_config().num_hidden_layers)
+
+
+def network_class(config: Any) -> Any:
+    sees = takes_images(config)
+    return transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
 
 
 def choose_dtype(settings: ModelSettings) -> str:
     if settings.dtype != "auto":
         return settings.dtype
-    return resolve(settings, Card.of(choose_device(settings.device))).dtype
+    return resolve(settings, card_of(choose_device(settings.device))).dtype
 
 
 @contextmanager
@@ -121,10 +130,7 @@ _on_the_hub = functools.cache(find_adapter_config_file)
 
 def _network(name: str, dtype: torch.dtype) -> Any:
     if not (base := base_model(name)):
-        sees = takes_images(transformers.AutoConfig.from_pretrained(name))
-        kind = (
-            transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-        )
+        kind = network_class(transformers.AutoConfig.from_pretrained(name))
         return kind.from_pretrained(name, dtype=dtype)
     with loading(base, f"the base of '{name}', which is"):
         network = _network(base, dtype)

@@ -26,6 +26,8 @@ from agentgym_train.model.tree_forward import TreeForward
 
 logger = logging.getLogger("agentgym")
 TOLERANCE = 1e-4
+FLEX_TOLERANCE = 0.2
+"""In the run's own number type, so it shows only a kernel that is plainly wrong."""
 
 
 @torch.no_grad()
@@ -44,12 +46,15 @@ def try_tree(model: LanguageModel) -> bool:
     if model.settings.rows:
         return False
 
+    # What the run's own number type does to the model, with no tree.
+    rounding = _error(RowForward(model).pack_hidden(pack), expected) if model.settings.flex else 0
     own_attention = model.config._attn_implementation
     try:
         _check_config(model)
         _set_attention(model, attention.NAME)
         with _in_float32(model):
-            _check_tree(TreeForward(model), example, pack, expected)
+            if _gap(model, example, pack, expected) > TOLERANCE:
+                raise NotImplementedError("its results on a tree differ from its own")
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # Whatever an architecture makes of it, rows still work.
@@ -61,8 +66,14 @@ def try_tree(model: LanguageModel) -> bool:
         )
         _set_attention(model, own_attention)
         return False
-    if model.settings.flex and model.trainable:
-        _check_flex(model, pack)
+    if model.settings.flex:  # It is compiled. Better to see that fail now than after a batch.
+        try:
+            if (gap := _gap(model, example, pack, expected)) > max(FLEX_TOLERANCE, 4 * rounding):
+                raise ValueError(f"its results are off by {gap:.0%}.")
+        except Exception as error:
+            raise AgentGymError(
+                f"FlexAttention does not work here: {describe(error):.400} Set model.flex=false."
+            ) from error
     return True
 
 
@@ -110,30 +121,23 @@ def _check_config(model: LanguageModel) -> None:
             )
 
 
-def _check_tree(tree: TreeForward, example: list[list[int]], pack: Pack, expected: Tensor) -> None:
-    if not _agree(tree.pack_hidden(pack), expected):
-        raise NotImplementedError("its results on a tree differ from its own")
-    tree.last_hidden([Cursor(tokens[:-1]) for tokens in example])
-    ends = [int(pack.paths[index][-1]) for index in range(len(example))]
-    if not _agree(tree.last_hidden([Cursor(tokens) for tokens in example]), expected[ends]):
-        raise NotImplementedError("its results from cached states differ from its own")
-
-
-def _check_flex(model: LanguageModel, pack: Pack) -> None:
-    """It needs a compiler. Better to learn that now than after a batch has been played."""
-    try:
-        TreeForward(model).pack_hidden(pack)
-    except Exception as error:
-        raise AgentGymError(
-            f"FlexAttention does not work here: {describe(error):.400} Set model.flex=false."
-        ) from error
+def _gap(model: LanguageModel, example: list[list[int]], pack: Pack, expected: Tensor) -> float:
+    """The larger of the learner's and the sampler's, each if this model will take that path."""
+    tree, gaps = TreeForward(model), []
+    if model.trainable:
+        gaps.append(_error(tree.pack_hidden(pack), expected))
+    if not (model.wants_shards and model.settings.flex):
+        ends = [int(pack.paths[index][-1]) for index in range(len(example))]
+        tree.last_hidden([Cursor(tokens[:-1]) for tokens in example])
+        gaps.append(_error(tree.last_hidden(list(map(Cursor, example))), expected[ends]))
+    return max(gaps)
 
 
 def _check_head(model: LanguageModel, tokens: list[int], hidden: Tensor) -> None:
     own = model.network(torch.tensor([tokens], device=model.device), use_cache=False).logits[0]
     head: nn.Module = model.network.get_output_embeddings()
     with replaced(head.parameters(), Tensor.float):
-        if not _agree(model.logits(hidden), own):
+        if _error(model.logits(hidden), own) > TOLERANCE:
             raise AgentGymError(
                 f"{type(model.network).__name__} makes its logits in a way that AgentGym does not "
                 "know, so training it would not be exact."
@@ -146,5 +150,6 @@ def _set_attention(model: LanguageModel, name: str) -> None:
     model.network.set_attn_implementation(name if is_whole else {"text_config": name})
 
 
-def _agree(actual: Tensor, expected: Tensor) -> bool:
-    return bool((actual.float() - expected.float()).norm() <= TOLERANCE * expected.float().norm())
+def _error(actual: Tensor, expected: Tensor) -> float:
+    error = (actual.float() - expected.float()).norm() / expected.float().norm()
+    return float(error.nan_to_num(torch.inf))

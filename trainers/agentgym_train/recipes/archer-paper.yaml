@@ -1,5 +1,6 @@
 # The Twenty Questions settings of YifeiZhou02/ArCHer. docs/methods/archer.md has the differences.
-description: ArCHer with GPT-2 and a RoBERTa critic, at the paper's settings. Needs a GPU.
+description: ArCHer with GPT-2 and a RoBERTa critic, at the paper's settings. Needs a GPU of 24 GB.
+hardware: L4
 env: games/twenty-questions-v0
 updates: 2000
 model:

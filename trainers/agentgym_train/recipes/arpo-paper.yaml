@@ -1,5 +1,8 @@
 # The rollout and reward settings of RUC-NLPIR/ARPO. docs/methods/arpo.md has the differences.
-description: ARPO with search and Python, at the paper's settings. Needs a GPU.
+description: ARPO with search and Python, at the paper's settings. Needs 8 GPUs of 80 GB.
+hardware: 8xH100
+vllm: {gpus: 8, share: true, memory: 0.45}
+cluster: {ranks: 8}
 env:
   id: search/qa-v0
   options:

@@ -1,5 +1,8 @@
 # The settings of dvlab-research/ARPO, on a text task. docs/methods/arpo-replay.md has the differences.
-description: ARPO with replay and task selection, at the paper's settings. Needs a GPU.
+description: ARPO with replay and task selection, at the paper's settings. Needs 8 GPUs of 80 GB.
+hardware: 8xH100
+vllm: {gpus: 8, share: true, memory: 0.45}
+cluster: {ranks: 8}
 env:
   id: search/qa-v0
   options: {max_turns: 15}
@@ -9,6 +12,7 @@ model:
   lora_rank: 0
 sampling:
   temperature: 1.0
+  max_context: 32768
 algorithm:
   name: arpo-replay
   groups: 32

@@ -1,5 +1,8 @@
 # The settings of Accenture/MemexRL's launch script. docs/methods/memex.md has the differences.
-description: Memex with a threshold of 8,000 tokens, at the paper's settings. Needs a GPU.
+description: Memex with a threshold of 8,000 tokens, at the paper's settings. Needs 8 GPUs of 80 GB.
+hardware: 8xH100
+vllm: {gpus: 8, share: true, memory: 0.45}
+cluster: {ranks: 8}
 env:
   id: games/recall-v0
   options: {length: 36, lines: 300, facts: 48, digits: 12}

@@ -1,5 +1,5 @@
 # The settings of train_ppo.sh in PeterGriffinJin/Search-R1. docs/methods/ppo.md has the differences.
-description: Search-R1 with PPO, at the paper's settings. Needs a GPU.
+description: Search-R1 with PPO, at the paper's settings. Needs a GPU of 80 GB.
 base: search-r1
 algorithm:
   name: ppo

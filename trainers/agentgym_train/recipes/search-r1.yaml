@@ -1,6 +1,7 @@
 # The settings of train_grpo.sh in PeterGriffinJin/Search-R1, which ran on eight GPUs.
 # The questions are the made-up world's. docs/reference/search.md shows how to use NQ and Wikipedia.
-description: Search-R1 with GRPO. Results are spliced into one response, and carry no loss.
+description: Search-R1 with GRPO. Results are spliced into one response. Needs a GPU of 80 GB.
+hardware: H100
 env:
   id: search/qa-v0
   options:
@@ -13,6 +14,7 @@ updates: 1005
 model:
   name: Qwen/Qwen2.5-3B
   lora_rank: 0
+  cache_mb: 4096
 sampling:
   rendering: inline
   temperature: 1.0

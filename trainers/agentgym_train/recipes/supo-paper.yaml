@@ -1,5 +1,8 @@
 # The settings of arXiv 2510.06727 for 4K contexts. docs/methods/supo.md has the differences.
-description: SUPO with eight contexts of 4K tokens, at the paper's settings. Needs a GPU.
+description: SUPO with eight contexts of 4K tokens, at the paper's settings. Needs 8 GPUs of 80 GB.
+hardware: 8xH100
+vllm: {gpus: 8, share: true, memory: 0.45}
+cluster: {ranks: 8}
 env:
   id: games/recall-v0
   options: {length: 98, lines: 30, facts: 16}

@@ -17,6 +17,7 @@ from agentgym_train.sampling.local import Sampler
 
 _WEIGHTS = (".safetensors", ".bin")
 _NOT_THE_METHOD = {"seed", "description", "log", "eval", "limits", "cluster", "vllm"}
+_NOT_THE_METHOD |= {"hardware", "check_memory"}
 _ONCE_FIXED = {"cache_mb": 2048.0, "checkpointing": False, "flex": False}
 _NOT_THE_POLICY = ("optimizer", "algorithm", "cache_journal", "training_args")
 
