@@ -8,6 +8,7 @@ from agentgym_train.data.batch import Batch
 from agentgym_train.data.tree import pack_sequences
 from agentgym_train.model.loading import load_pretrained
 from agentgym_train.model.row_forward import RowForward
+from agentgym_train.model.state_cache import Cursor
 from agentgym_train.model.tree_forward import TreeForward
 from support import partly_slow
 from support.models import (
@@ -55,10 +56,21 @@ def test_the_real_model():
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("weights", WEIGHTS)
-def test_on_cuda(weights):
-    learner, plain = make_learner(small_network("gemma3_text").cuda(), **WEIGHTS[weights])
+@pytest.mark.parametrize("flex", [True, False])
+def test_on_cuda(weights, flex):
+    torch.compiler.reset()  # Each model has its own few compiles.
+    network = small_network("gemma3_text", head_dim=16).cuda()
+    learner, plain = make_learner(network, flex=flex, cache_mb=64, **WEIGHTS[weights])
     assert isinstance(learner.forward, TreeForward)
-    assert gradient_error(learner, plain, random_episodes(0)) < 1e-4
+    assert learner.model.settings.flex == flex
+    assert gradient_error(learner, plain, random_episodes(0, prompt_length=300)) < 1e-4
+    cursors = [Cursor([n % 50 for n in range(length)]) for length in (1, 127, 128, 300)]
+    for _ in range(3):
+        with torch.no_grad():
+            own = [plain.model(torch.tensor([c.tokens]).cuda())[0][0, -1] for c in cursors]
+        assert relative_error(learner.forward.last_hidden(cursors), torch.stack(own)) < 1e-4
+        for index, cursor in enumerate(cursors):
+            cursor.tokens.append(index)
 
 
 @pytest.mark.integration

@@ -13,13 +13,20 @@ from torch.nn.attention import flex_attention
 
 from agentgym_train.data.batch import Batch
 from agentgym_train.data.tree import pack_sequences
-from agentgym_train.model import tree_forward
+from agentgym_train.model import tree_forward, trial
 from agentgym_train.model.attention import flex, plan
 from agentgym_train.model.attention.pages import PAGE
 from agentgym_train.model.attention.plan import Plan
 from agentgym_train.model.attention.runs import Rule, take_missing
 from agentgym_train.model.state_cache import Cursor, StateCache
-from support.models import gradient, make_learner, random_episodes, relative_error, small_network
+from support.models import (
+    gradient,
+    gradient_error,
+    make_learner,
+    random_episodes,
+    relative_error,
+    small_network,
+)
 
 CPU = torch.device("cpu")
 TREES = st.lists(
@@ -110,10 +117,30 @@ def test_the_pages_show_each_node_its_ancestors_and_nothing_else(sequences, wind
 
 
 @pytest.mark.integration
-def test_flex_attention_gives_the_same_log_probs():
-    """Gemma 2 has windows and capped scores. A CPU has no backward pass for this kernel."""
-    blocks, tiles = (make_learner(small_network("gemma2"), flex=on)[0] for on in (False, True))
-    assert relative_error(tiles.logprobs(example()), blocks.logprobs(example())) < 1e-5
+@pytest.mark.parametrize(
+    "weights",
+    [{"checkpointing": True}, pytest.param({"lora_rank": 0}, marks=pytest.mark.slow)],
+    ids=str,
+)
+def test_flex_attention_gives_the_oracles_gradient(weights, monkeypatch):
+    """Gemma 2 has windows and capped scores. It is traced as for a GPU, and not lowered."""
+    traced = functools.partial(torch.compile, backend="aot_eager", fullgraph=True)
+    monkeypatch.setattr(flex, "compiled", lambda kernel, _: traced(kernel))
+    monkeypatch.setattr(flex_attention, "_validate_device", lambda *_: None)
+    learner, plain = make_learner(small_network("gemma2"), flex=True, cache_mb=4, **weights)
+    assert learner.model.settings.flex
+    assert gradient_error(learner, plain, random_episodes(0, count=4)) < 1e-4
+    with torch.no_grad():
+        gaps = trial.gaps_to_blocks(learner.model)
+    assert len(gaps) == 4
+    assert max(gaps) < 1e-4
+    torch.compiler.reset()
+
+
+def test_cudnn_is_not_asked_to_plan_each_shape():
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    make_learner(small_network(), rows=True)
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
 
 
 @pytest.mark.integration
@@ -124,6 +151,7 @@ def test_sampling_as_on_a_gpu_gives_the_models_own_states(kind, layers, way, mon
         monkeypatch.setattr(plan, "reads_in_place", lambda *_: False)
         monkeypatch.setattr(tree_forward, "reads_in_place", lambda *_: False)
     learner, plain = make_learner(small_network(kind), flex=way == "pages", top_layers=layers)
+    assert bool(learner.forward.cache.pages) == (way == "pages")
     generator = random.Random(0)
     stem = generator.choices(range(50), k=126)
     cursors = [Cursor(tokens) for tokens in (stem[:], stem[:], stem[:40], [*stem, *stem])]
@@ -190,10 +218,12 @@ def test_the_samplers_kernels_read_the_cache_itself_and_are_compiled_a_few_times
 @pytest.mark.slow
 def test_the_compiled_kernels_give_the_same_states(monkeypatch):
     """Inductor's kernel for a CPU reads the same lists of tiles as its kernel for a GPU."""
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", True)  # Its probe fails on conda.
     compiled = functools.cache(lambda kernel, _: torch.compile(kernel, dynamic=False))
     monkeypatch.setattr(flex, "compiled", compiled)
     network = functools.partial(small_network, head_dim=16)
     blocks, tiles = (make_learner(network(), flex=on)[0] for on in (False, True))
+    assert tiles.model.settings.flex
     generator = random.Random(0)
     stem = generator.choices(range(50), k=300)
     rows = [stem, stem[:140] + stem[:150], stem[5:50]]

@@ -174,13 +174,15 @@ def test_the_default_model_passes_in_bfloat16_with_another_kernel_for_the_tree(m
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
 @pytest.mark.parametrize("kernel", ["_on_tree", "_on_runs", "_on_tokens"])
-def test_a_flex_kernel_that_ignores_its_mask_stops_the_run(monkeypatch, kernel):
+def test_a_flex_kernel_that_ignores_its_mask_is_not_used(monkeypatch, caplog, kernel):
     def unmasked(q, k, v, cap, mask, scale):
         return torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)
 
     monkeypatch.setattr(flex, kernel, unmasked)
-    with pytest.raises(AgentGymError, match=r"off by.*model.flex=false"):
-        make_learner(network("llama", SMALL, torch.bfloat16), flex=True, cache_mb=1)
+    learner, _ = make_learner(network("llama", SMALL, torch.bfloat16), flex=True, cache_mb=1)
+    assert "off by" in caplog.text
+    assert not learner.model.settings.flex
+    assert learner.forward.cache.pages is None
 
 
 def test_lora_says_that_it_leaves_the_experts_out(caplog):

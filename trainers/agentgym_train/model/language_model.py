@@ -34,6 +34,8 @@ class LanguageModel:
         ranks: Ranks = ALONE,
         images: ImageProcessor | None = None,
     ) -> None:
+        # On recent cards it is the first choice, and takes half a second to plan each new shape.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         self.network, self.ranks = network, ranks
         self.settings = settings = resolve(settings, card_of(network.device))
         self.wants_shards = train and (ranks.size > 1 or settings.offload)

@@ -68,12 +68,18 @@ def try_tree(model: LanguageModel) -> bool:
         return False
     if model.settings.flex:  # It is compiled. Better to see that fail now than after a batch.
         try:
-            if (gap := _gap(model, example, pack, expected)) > max(FLEX_TOLERANCE, 4 * rounding):
-                raise ValueError(f"its results are off by {gap:.0%}.")
+            gaps = [_gap(model, example, pack, expected)]
+            gaps += gaps_to_blocks(model) if model.device.type == "cuda" else []
+            for gap in gaps:
+                if not gap <= max(FLEX_TOLERANCE, 4 * rounding):
+                    raise ValueError(f"its results are off by {gap:.0%}")
         except Exception as error:
-            raise AgentGymError(
-                f"FlexAttention does not work here: {describe(error):.400} Set model.flex=false."
-            ) from error
+            logger.warning(
+                "FlexAttention does not work here (%.400s). The run goes on with model.flex=false, "
+                "which is slower on long episodes.",
+                describe(error),
+            )
+            model.settings = model.settings.model_copy(update={"flex": False})
     return True
 
 
@@ -131,6 +137,31 @@ def _gap(model: LanguageModel, example: list[list[int]], pack: Pack, expected: T
         tree.last_hidden([Cursor(tokens[:-1]) for tokens in example])
         gaps.append(_error(tree.last_hidden(list(map(Cursor, example))), expected[ends]))
     return max(gaps)
+
+
+def gaps_to_blocks(model: LanguageModel) -> list[float]:
+    """FlexAttention at a second size and backwards, as each of those is compiled apart."""
+    size, generator, own = model.config.vocab_size, random.Random(1), model.settings
+    rows = [generator.choices(range(size // 8, size // 2 + 1), k=12) for _ in range(25)]
+    (pack,) = pack_sequences(rows, budget=sum(map(len, rows)))
+    weights = [each for each in model.layers[-1].parameters() if each.requires_grad]
+
+    def results(flex: bool) -> Iterator[Tensor]:
+        model.settings = own if flex else own.model_copy(update={"flex": False, "cache_mb": 256})
+        tree = TreeForward(model)
+        if not model.wants_shards:
+            yield tree.last_hidden([Cursor(tokens[:-1]) for tokens in rows])
+            yield tree.last_hidden(list(map(Cursor, rows)))
+        if weights:
+            yield tree.pack_hidden(pack)
+            with torch.enable_grad():
+                grads = torch.autograd.grad(tree.pack_hidden(pack)[:, ::2].float().sum(), weights)
+            yield torch.stack([each.float().norm() for each in grads])
+
+    try:
+        return list(map(_error, list(results(True)), list(results(False))))
+    finally:
+        model.settings = own
 
 
 def _check_head(model: LanguageModel, tokens: list[int], hidden: Tensor) -> None:

@@ -63,7 +63,7 @@ class Blocks:
         self._layouts: dict[tuple[int | None, int], list[tuple[Tensor, Tensor]]] = {}
 
     def __call__(self, queries: Tensor, keys: Tensor, values: Tensor, rule: Rule) -> Tensor:
-        output: Tensor = _Attend.apply(queries, keys, values, self, rule)  # type: ignore[no-untyped-call]
+        output: Tensor = _Attend.apply(queries, keys, values, self, rule)
         return output
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, rule: Rule) -> Tensor:

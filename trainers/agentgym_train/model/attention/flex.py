@@ -22,7 +22,7 @@ from agentgym_train.model.attention.runs import RUN_LENGTH, Rule, Run
 TILE = 128
 NO_WINDOW = 2**30
 # Its kernel for short queries is compiled anew for each size of batch. The usual one is not.
-FEW_QUERIES = {"BACKEND": "TRITON", "BLOCK_M": 16}
+FEW_QUERIES = {"FORCE_USE_FLEX_ATTENTION": True, "BLOCK_M": 16}
 
 
 class TreeTiles:
@@ -63,10 +63,10 @@ class TreeTiles:
         some &= depths.min(1)[:, None] - depths.max(1) < window
         full = (starts < starts[:, None]) & (ends.min(1) >= starts[:, None] + TILE)
         full &= depths.max(1)[:, None] - depths.min(1) < window
-        end, depth, reach = (_ints(x, self._device) for x in (self._ends, self._depths, [window]))
+        end, depth, reach = (_ints(x, self._device) for x in (self._ends, self._depths, window))
 
         def visible(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
-            return (key <= query) & (query < end[key]) & (depth[query] - depth[key] < reach[0])
+            return (key <= query) & (query < end[key]) & (depth[query] - depth[key] < reach)
 
         lists = (*self._listed(some & ~full), *self._listed(full))
         return BlockMask.from_kv_blocks(*lists, BLOCK_SIZE=TILE, mask_mod=visible)
@@ -122,11 +122,11 @@ class Paged:
 
     def _mask(self, window: int, group: int) -> BlockMask:
         last, shifts, starts, length = self._last, self._shifts, self._starts, self._width * group
-        reach, tiles = _ints([window], last.device), -(-length // TILE)
+        reach, tiles = _ints(window, last.device), -(-length // TILE)
 
         def visible(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
             distance = starts[batch] + query // group - shifts[key // PAGE] - key
-            return (key <= last[batch, key // PAGE]) & (distance >= 0) & (distance < reach[0])
+            return (key <= last[batch, key // PAGE]) & (distance >= 0) & (distance < reach)
 
         return BlockMask.from_kv_blocks(
             self._counts[:, None, None].repeat(1, 1, tiles),

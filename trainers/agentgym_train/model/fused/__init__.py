@@ -73,5 +73,5 @@ def _is_usual(layer: Any) -> bool:
 
 
 def _linear(module: Any, dtype: torch.dtype, x: Tensor) -> Tensor:
-    output: Tensor = Linear.apply(x.flatten(0, -2).to(dtype), module, *module.parameters())  # type: ignore[no-untyped-call]
+    output: Tensor = Linear.apply(x.flatten(0, -2).to(dtype), module, *module.parameters())
     return output.view(*x.shape[:-1], -1)

@@ -70,7 +70,7 @@ class FusedLayer:
             plan.rotation = cos, sin.chunk(2, -1)[0]  # Both halves hold the same angles.
         with torch.autocast("cpu", enabled=False):
             if torch.is_grad_enabled():
-                output: Tensor = _Layer.apply(x, self, plan, *self.trainable)  # type: ignore[no-untyped-call]
+                output: Tensor = _Layer.apply(x, self, plan, *self.trainable)
                 return output[None]
             maps = self.packed() if self.packed and plan.cache else self.plain()
             keep = None if self._is_last else plan.keep
