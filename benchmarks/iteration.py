@@ -2,8 +2,8 @@
 
 TRL's update is judged by its fastest size of micro-batch. AgentGym keeps its defaults. Its first
 iteration is cold, and the median of the last third is warm. Against a commit, all the iterations
-count, and that commit stays in float32. The workload `hotpot` needs the variable HOTPOTQA to name
-HotpotQA's training file.
+count, that commit stays in float32, and each side is judged by its fastest round. The workload
+`hotpot` needs the variable HOTPOTQA to name HotpotQA's training file.
 """
 
 import json
@@ -24,25 +24,29 @@ from processes import apart
 MICRO_BATCHES = (2, 8)
 
 
-def compare(workload: Workload, trl: bool, commit: str | None, bfloat16: bool) -> dict[str, Any]:
+def compare(workload: Workload, trl: bool, commit: str | None, rounds: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
-        folder, found = Path(scratch), dict[str, Any]()
+        folder = Path(scratch)
         settings = apart(ours.starting_settings, workload, folder)
-        runs = found["float32"] = ours.iterations(workload.recipe, settings)
-        if trl:
-            config = load_config(workload.recipe, settings)
+        sides = {"float32": (settings, ours.ROOT)}
+        if commit:
+            sides["commit"] = settings, ours.check_out(commit, folder / "commit")
+            if torch.cpu.get_capabilities().get("avx512_bf16"):
+                sides["bfloat16"] = settings | {"model.dtype": "bfloat16"}, ours.ROOT
+        tries = [
+            {name: ours.iterations(workload.recipe, *side) for name, side in sides.items()}
+            for _ in range(rounds if commit else 1)
+        ]
+        found: dict[str, Any] = {n: min((each[n] for each in tries), key=_seconds) for n in sides}
+        if trl:  # It runs once, so it is set beside our first round.
+            config, runs = load_config(workload.recipe, settings), tries[0]["float32"]
             theirs = found["trl"] = apart(peer.iteration, config, folder, MICRO_BATCHES)
             warm = statistics.median(run["seconds"] for run in runs[-max(1, len(runs) // 3) :])
             found["ratio"] = found["trl_ratio"] = theirs["seconds"] / runs[0]["seconds"]
             found |= {"warm_trl_ratio": theirs["seconds"] / warm, "trl_target": workload.target}
-        if commit:
-            tree = ours.check_out(commit, folder / "commit")
-            before = found["commit"] = ours.iterations(workload.recipe, settings, tree)
-            found["ratio"] = _seconds(before) / _seconds(runs)
-            if bfloat16:
-                lowered = settings | {"model.dtype": "bfloat16"}
-                found["bfloat16"] = ours.iterations(workload.recipe, lowered)
-                found["bfloat16_ratio"] = _seconds(before) / _seconds(found["bfloat16"])
+    for key, side in (("ratio", "float32"), ("bfloat16_ratio", "bfloat16")):
+        if commit and side in found:
+            found[key] = _seconds(found["commit"]) / _seconds(found[side])
     return found
 
 
@@ -55,15 +59,15 @@ def main() -> None:
     parser.add_argument("--workload", choices=WORKLOADS, action="append", help="run only this")
     parser.add_argument("--against", metavar="COMMIT", help="in place of TRL")
     parser.add_argument("--trl", action="store_true", help="with --against: TRL as well")
+    parser.add_argument("--rounds", type=int, default=2, help="with --against")
     arguments, results = parser.parse_args(), {}
     names, commit = arguments.workload or list(WORKLOADS), arguments.against
     if "hotpot" in names and not HOTPOT.is_file():
         print(f"hotpot is left out, as there is no {HOTPOT}. Set HOTPOTQA.", file=sys.stderr)
         names.remove("hotpot")
-    bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
     for name in names:
         found = results[name] = compare(
-            WORKLOADS[name], arguments.trl or not commit, commit, bfloat16
+            WORKLOADS[name], arguments.trl or not commit, commit, arguments.rounds
         )
         ratios = (f"{key} {value:.2f}" for key, value in found.items() if key.endswith("ratio"))
         print(f"{name}: {', '.join(ratios)}", flush=True)
