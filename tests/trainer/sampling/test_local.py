@@ -8,6 +8,7 @@ import torch
 from agentgym import AgentGymError, Request
 from agentgym.episodes.episode import Message
 from agentgym_train.data.batch import Batch
+from agentgym_train.model import state_cache
 from agentgym_train.model.state_cache import Cursor
 from agentgym_train.sampling.base import GenerationRequest
 from support import SCRIPT, play
@@ -177,9 +178,10 @@ def test_the_cache_stays_within_its_bytes():
         assert 0 < forward.cache.nbytes <= 0.1 * 2**20
 
 
-def test_episodes_beyond_the_cache_wait_their_turn_and_get_the_same_tokens():
+def test_episodes_beyond_the_cache_wait_their_turn_and_get_the_same_tokens(caplog):
     roomy, small = (make_sampler(model={"cache_mb": size})[0] for size in (100, 0.1))
     small.forward.admit([])
+    state_cache._say_that_it_is_small.cache_clear()
     tokens, sizes = [], []
 
     def watch(layer, inputs, output):
@@ -191,6 +193,7 @@ def test_episodes_beyond_the_cache_wait_their_turn_and_get_the_same_tokens():
     found, expected = (sampler.complete(prompts) for sampler in (small, roomy))
     assert [each.sampled for each in found] == [each.sampled for each in expected]
     assert max(sizes) <= 0.1 * 2**20 < len(roomy.forward.cache.tree) * 512 / 4
+    assert caplog.text.count("take turns") == 1
     assert sum(tokens) < 1.2 * len(roomy.forward.cache.tree)
 
 

@@ -1,5 +1,7 @@
 """Keys, values and hidden states, kept for each node of a token tree."""
 
+import functools
+import logging
 import mmap
 from collections.abc import Iterator, Sequence
 
@@ -57,12 +59,12 @@ class StateCache:
 
     def __init__(self, slots: int, paged: bool) -> None:
         self._unit = PAGE if paged else 1
-        self._bound = self.capacity = max(1, min(slots, MAX_NODES) // self._unit) * self._unit
+        self.bound = self.capacity = max(1, min(slots, MAX_NODES) // self._unit) * self._unit
         self.rows: dict[str, Tensor] = {}
         self.clear()
 
     def clear(self, capacity: int = 0) -> None:
-        capacity = max(self._bound, -(-capacity // self._unit) * self._unit)
+        capacity = max(self.bound, -(-capacity // self._unit) * self._unit)
         # A CPU would have to fault its pages in again. A GPU needs the room for the update.
         if capacity != self.capacity or not all(rows.is_cpu for rows in self.rows.values()):
             self.rows = {}
@@ -84,9 +86,11 @@ class StateCache:
         if admitted or not cursors:
             return admitted
         length = len(cursors[0].tokens)
-        self.clear(2 * length if length > self._bound else 0)
+        self.clear(2 * length if length > self.bound else 0)
         self._admit(cursors[0], share=1)
-        return self.admit(cursors)
+        if len(admitted := self.admit(cursors)) < len(cursors):
+            _say_that_it_is_small(self.bound)
+        return admitted
 
     def in_turns(self, cursors: Sequence[Cursor]) -> Iterator[tuple[list[int], list[Nodes]]]:
         """All of them, by index and with their paths. Each turn may drop the states of the last."""
@@ -127,6 +131,15 @@ class StateCache:
                 return False
             cursor.extend(self.add(cursor.tokens[cursor.known :], below))
         return True
+
+
+@functools.cache
+def _say_that_it_is_small(slots: int) -> None:
+    logging.getLogger("agentgym").warning(
+        "The episodes in play outgrow the sampler's cache of %s tokens, so they take turns. That "
+        "is slower. Raise model.cache_mb, or on a GPU, sample with vllm=true.",
+        f"{slots:,}",
+    )
 
 
 def _zeros(count: int, like: Tensor) -> Tensor:

@@ -92,7 +92,7 @@ class TreeForward:
             "parents": cache.tree.parents,
             "journal": [node for entry in cache.journal for node in entry],
             "journal_sizes": [len(entry) for entry in cache.journal],
-            "capacity": [cache.capacity],
+            "enlarged_to": [cache.capacity if cache.capacity > cache.bound else 0],
         }
         return {name: torch.tensor(values, dtype=torch.int64) for name, values in lists.items()}
 
@@ -102,9 +102,7 @@ class TreeForward:
         if not len(state.get("journal", ())):
             return
         cache, tokens = self.cache, state["tokens"].tolist()
-        # A capacity far above its contents came from the setting, and not from one long sequence.
-        capacity = int(state.get("capacity", 0))
-        cache.clear(capacity if capacity <= 2 * len(tokens) + RUN_LENGTH else 0)
+        cache.clear(int(state.get("enlarged_to", 0)))
         for token, parent in zip(tokens, state["parents"].tolist(), strict=True):
             if not cache.has_room(parent, 1):
                 return cache.clear()
@@ -138,7 +136,8 @@ class TreeForward:
                     plan.keep = self.recording.keeper(self._source(), plan.nodes)
                 self._fill_last(plan, ends)
             # A node that was only passed through has its keys and values, and no last state.
-            again = {ends[index]: paths[index] for index in np.flatnonzero(~cache.last_done[ends])}
+            lacking = np.flatnonzero(~cache.last_done[ends]).tolist()
+            again = {ends[index]: paths[index] for index in lacking}
             for plan in self._plans([Run(path, 1) for path in _depth_first(again.values())]):
                 self._fill_last(plan, ends)
         return cache.read("last", ends)
@@ -169,7 +168,10 @@ class TreeForward:
     @torch.no_grad()
     def _fill_frozen(self, paths: Sequence[Nodes]) -> None:
         cache, inputs = self.cache, list[Tensor]()
-        if not (missing := self._frozen and [p for p in paths if not cache.frozen_done[p[-1]]]):
+        missing = (
+            [path for path in paths if not cache.frozen_done[path[-1]]] if self._frozen else []
+        )
+        if not missing:
             return
 
         def capture(hidden: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ from agentgym_train.model.attention.runs import RUN_LENGTH, Rule, Run
 TILE = 128
 NO_WINDOW = 2**30
 # Its kernel for short queries is compiled anew for each size of batch. The usual one is not.
-FEW_QUERIES = {"FORCE_USE_FLEX_ATTENTION": True, "BLOCK_M": 16}
+FEW_QUERIES: Any = {"FORCE_USE_FLEX_ATTENTION": True, "BLOCK_M": 16}
 
 
 class TreeTiles:
@@ -112,8 +112,8 @@ class Paged:
         kernel = compiled(_on_tokens if self._width == 1 else _on_runs, q.device.type)
         with torch.autocast(q.device.type, enabled=False):
             output = kernel(q, k, v, _capping(rule.cap), mask, rule.scale)
-        output = output.unflatten(2, (self._width, -1)).transpose(1, 2)
-        return output.reshape(rows * self._width, heads, -1)[self._places]
+        by_token: Tensor = output.unflatten(2, (self._width, -1)).transpose(1, 2)
+        return by_token.reshape(rows * self._width, heads, -1).index_select(0, self._places)
 
     def mask(self, window: int | None, group: int) -> BlockMask:
         if (window, group) not in self._masks:
@@ -125,10 +125,11 @@ class Paged:
         reach, tiles = _ints(window, last.device), -(-length // TILE)
 
         def visible(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
-            distance = starts[batch] + query // group - shifts[key // PAGE] - key
-            return (key <= last[batch, key // PAGE]) & (distance >= 0) & (distance < reach)
+            distance: Tensor = starts[batch] + query // group - shifts[key // PAGE] - key
+            is_on_path: Tensor = key <= last[batch, key // PAGE]
+            return is_on_path & (distance >= 0) & (distance < reach)
 
-        return BlockMask.from_kv_blocks(
+        mask: BlockMask = BlockMask.from_kv_blocks(
             self._counts[:, None, None].repeat(1, 1, tiles),
             self._pages[:, None, None].repeat(1, 1, tiles, 1),
             BLOCK_SIZE=(TILE, PAGE),
@@ -136,19 +137,20 @@ class Paged:
             seq_lengths=(length, len(shifts) * PAGE),
             compute_q_blocks=False,
         )
+        return mask
 
 
 # Three functions, since compiles are counted for each.
-def _on_tree(*arguments: Any) -> Any:
-    return flex_attention(*arguments, enable_gqa=True)
+def _on_tree(q: Tensor, k: Tensor, v: Tensor, cap: Any, mask: BlockMask, scale: float) -> Any:
+    return flex_attention(q, k, v, cap, mask, scale, enable_gqa=True)
 
 
-def _on_runs(*arguments: Any) -> Any:
-    return flex_attention(*arguments)
+def _on_runs(q: Tensor, k: Tensor, v: Tensor, cap: Any, mask: BlockMask, scale: float) -> Any:
+    return flex_attention(q, k, v, cap, mask, scale)
 
 
-def _on_tokens(*arguments: Any) -> Any:
-    return flex_attention(*arguments, kernel_options=FEW_QUERIES)
+def _on_tokens(q: Tensor, k: Tensor, v: Tensor, cap: Any, mask: BlockMask, scale: float) -> Any:
+    return flex_attention(q, k, v, cap, mask, scale, kernel_options=FEW_QUERIES)
 
 
 @functools.cache
