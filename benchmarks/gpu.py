@@ -177,12 +177,14 @@ def update(setup: Setup, lora_rank: int) -> dict[str, Any]:
     def times(optimizer: Optimizer, accumulate: Any, batches: list[list[Row]]) -> list[float]:
         return [seconds(lambda r: (accumulate(r), optimizer.step(LR)), rows) for rows in batches]
 
-    learner = tree_learner(setup.model(lora_rank=lora_rank)[0])
-    vocabulary = learner.model.config.vocab_size
+    model, _ = setup.model(lora_rank=lora_rank)
+    started, learner = time.perf_counter(), tree_learner(model)
+    trial = time.perf_counter() - started  # It compiles the kernels.
+    vocabulary, flex = model.config.vocab_size, model.settings.flex
     work = {f"shared_{n}": setup.batches(vocabulary, bool(n)) for n in (75, 0)}
     accumulate = functools.partial(on_tree, learner)
     tree = {name: times(learner.optimizer, accumulate, each) for name, each in work.items()}
-    del learner, accumulate
+    del model, learner, accumulate
 
     model, _ = setup.model(lora_rank=lora_rank)
     optimizer, tried = Optimizer(model.trainable, OptimizerSettings()), {}
@@ -196,11 +198,11 @@ def update(setup: Setup, lora_rank: int) -> dict[str, Any]:
         rows = times(optimizer, functools.partial(on_rows, model, size=size), batches)
         figures[name] = {
             "ratio": sum(rows[1:]) / sum(tree[name][1:]),
-            "ratio_with_first": (first + sum(rows)) / sum(tree[name]),
+            "ratio_with_first": (first + sum(rows)) / (trial + sum(tree[name])),
             "tree_seconds": [round(each, 2) for each in tree[name]],
             "row_seconds": [round(each, 2) for each in rows],
         }
-    return {**figures, "rows_at_once": size}
+    return {**figures, "trial_seconds": round(trial, 1), "flex": flex, "rows_at_once": size}
 
 
 def sampling(setup: Setup, lora_rank: int) -> dict[str, Any]:
