@@ -25,7 +25,10 @@ class Slow(GuessNumber):
 
 
 class Fatal(GuessNumber):
-    """The first step ever taken ends the process. Each step is noted in `log`."""
+    """The first step ever taken ends the process. Each step is noted in `log`.
+
+    The GPUs that its process may see are noted beside it.
+    """
 
     def __init__(self, log, side_effects):
         super().__init__()
@@ -36,6 +39,7 @@ class Fatal(GuessNumber):
         with self.log.open("a") as file:
             file.write(action + "\n")
         if is_first:
+            self.log.with_suffix(".gpus").write_text(os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
             os._exit(1)
         return await super().step(action)
 

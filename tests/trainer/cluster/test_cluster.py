@@ -86,6 +86,7 @@ def test_what_was_lost_is_not_played_again_if_it_has_side_effects(
     with pytest.raises(AgentGymError, match="side effects"):
         agentgym.train("quickstart", changes, out=tmp_path / "run")
     assert len((tmp_path / "log").read_text().split()) == 1
+    assert (tmp_path / "log.gpus").read_text() == ""  # It asked for none, so it sees none.
 
 
 def test_groups_branch_on_a_worker_and_outlive_their_pool(cluster, quick, tmp_path):
@@ -172,6 +173,12 @@ def test_a_local_ray_outlives_sigterm_to_the_group_but_not_its_owner():
 def test_more_ranks_than_the_cluster_has_room_for(cluster, quick, tmp_path):
     with pytest.raises(AgentGymError, match="needs 99 CPUs"):
         agentgym.train("quickstart", {**quick, **on(cluster, ranks=99)}, out=tmp_path)
+
+
+def test_nodes_that_never_join(cluster, quick, tmp_path):
+    changes = {**quick, **on(cluster, ranks=2, nodes=9, wait_seconds=0.1)}
+    with pytest.raises(AgentGymError, match=r"Only 1 of cluster\.nodes=9"):
+        agentgym.train("quickstart", changes, out=tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from agentgym.remote.dialects import Native
 from agentgym.rollout.spec import RolloutSpec
 from agentgym.server.app import serving
 from agentgym.server.sessions import ServerSettings
-from agentgym_train.cluster.session import enter_folder
+from agentgym_train.cluster.session import enter_folder, gpu_options
 from agentgym_train.config.settings import Config
 
 ANSWER_SECONDS = 5
@@ -68,7 +68,7 @@ class Pools:
     def start(cls, config: Config) -> Self:
         cluster = config.cluster
         kind: Any = ray.remote(Pool).options(
-            num_cpus=cluster.cpus, max_restarts=-1, scheduling_strategy="SPREAD"
+            num_cpus=cluster.cpus, max_restarts=-1, scheduling_strategy="SPREAD", **gpu_options(0)
         )
         capacity = 2 * config.limits.concurrency + config.algorithm.group_size
         actors = [kind.remote(capacity, str(Path.cwd())) for _ in range(cluster.pools)]

@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 from agentgym.errors import AgentGymError
 from agentgym.util.cleanup import cleanup_group, scratch_folder
 from agentgym.util.redaction import describe
+from agentgym_train.config.cluster import ClusterSettings
 from agentgym_train.config.settings import Config
 
 # Ray reads these when it is imported, and its processes inherit them.
@@ -35,6 +37,7 @@ def ray_session(config: Config) -> Iterator[None]:
     import ray
 
     if ray.is_initialized():
+        _wait_for_nodes(config.cluster)
         yield
         return
     with contextlib.ExitStack() as cleanup:
@@ -43,6 +46,7 @@ def ray_session(config: Config) -> Iterator[None]:
         except Exception as error:  # Ray raises a bare one when it is slow to start.
             raise AgentGymError(f"Could not use Ray at '{address}': {describe(error)}") from error
         cleanup.callback(ray.shutdown)
+        _wait_for_nodes(config.cluster)
         yield
 
 
@@ -51,6 +55,12 @@ def gpus_for_each(config: Config) -> int:
     import ray
 
     return int(config.model.device != "cpu" and "GPU" in ray.cluster_resources())
+
+
+def gpu_options(count: int) -> dict[str, Any]:
+    """Ray shows every card to an actor that asks for none, and its models would take the first."""
+    hidden = {"runtime_env": {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}}
+    return {"num_gpus": count} if count else hidden
 
 
 def enter_folder(folder: str) -> None:
@@ -87,6 +97,20 @@ def _join(address: str) -> None:
     if colon:  # Ray itself would keep trying for minutes.
         socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
     ray.init(address, **_QUIET)
+
+
+def _wait_for_nodes(cluster: ClusterSettings) -> None:
+    """Until they have joined, a cluster of GPUs would look like a small one without any."""
+    import ray
+
+    wanted = 1 if cluster.address == "local" else cluster.nodes
+    deadline = time.monotonic() + cluster.wait_seconds
+    while (joined := sum(node["Alive"] for node in ray.nodes())) < wanted:
+        if time.monotonic() > deadline:
+            raise AgentGymError(
+                f"Only {joined} of cluster.nodes={wanted} joined Ray within cluster.wait_seconds."
+            )
+        time.sleep(0.5)
 
 
 def _local_resources(config: Config) -> dict[str, Any]:

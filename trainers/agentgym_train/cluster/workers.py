@@ -16,10 +16,11 @@ from agentgym.episodes.episode import Episode
 from agentgym.errors import AgentGymError
 from agentgym.registry import env_factory
 from agentgym.rollout.episode_runner import Recorder
+from agentgym.rollout.spec import RolloutSpec
 from agentgym.util.settings import validate
 from agentgym_train.algorithms.base import load_algorithm
 from agentgym_train.cluster.pools import Pools
-from agentgym_train.cluster.session import enter_folder, gpus_for_each
+from agentgym_train.cluster.session import enter_folder, gpu_options, gpus_for_each
 from agentgym_train.config.settings import Config
 from agentgym_train.rollouts.backend import Workers, worker_policy
 from agentgym_train.rollouts.branching import Branching
@@ -66,14 +67,15 @@ class RolloutActor:
             return str(error)
 
     async def has_side_effects(self, job: RolloutJob) -> bool:
-        """Some environments know only once they are running."""
         rollout = await self._pools.place(job.specs[0]) if self._pools else job.specs[0]
-        session = Session(rollout.factory or env_factory(rollout.env, rollout.options))
-        try:
-            await session.reset(rollout.seed, rollout.task)
-            return bool(session.env.side_effects)
-        finally:
-            await session.close()
+        return await has_side_effects(rollout)
+
+
+async def has_side_effects(rollout: RolloutSpec) -> bool:
+    """Some environments know only once they are running."""
+    async with Session(rollout.factory or env_factory(rollout.env, rollout.options)) as session:
+        await session.reset(rollout.seed, rollout.task)
+        return bool(session.env.side_effects)
 
 
 def on_ray(config: Config, branching: Branching | None) -> Workers:
@@ -100,9 +102,9 @@ class RayWorkers:
         self._config, self._pools = config, pools
         self._kind: Any = ray.remote(RolloutActor).options(
             num_cpus=config.cluster.cpus,
-            num_gpus=0 if config.vllm else gpus_for_each(config),
             max_concurrency=config.limits.concurrency + 100,
             scheduling_strategy="SPREAD",
+            **gpu_options(0 if config.vllm else gpus_for_each(config)),
         )
         self._all: set[Any] = set()
         self._ready: list[Any] = []

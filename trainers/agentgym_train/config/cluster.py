@@ -12,6 +12,8 @@ class ClusterSettings(Settings):
     ranks: int = Field(1, ge=1, le=4096)
     workers: int = Field(0, ge=0, le=4096)
     pools: int = Field(0, ge=0, le=4096)
+    nodes: int = Field(1, ge=1, le=4096)
+    restarts: int = Field(3, ge=0, le=100)
     cpus: int = Field(1, ge=1)
     wait_seconds: float = Field(300, gt=0)
 
