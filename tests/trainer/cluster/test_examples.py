@@ -14,7 +14,10 @@ from agentgym.util.settings import parse_assignments
 from agentgym_train.config.recipe import load_config
 from support import ROOT
 
-pytestmark = [pytest.mark.integration, pytest.mark.filterwarnings("ignore::pydantic.PydanticDeprecatedSince20")]
+pytestmark = [
+    pytest.mark.integration,
+    pytest.mark.filterwarnings("ignore::pydantic.PydanticDeprecatedSince20"),
+]
 
 pytest.importorskip("ray")
 EXAMPLES = ROOT / "examples/clusters"
