@@ -236,6 +236,25 @@ def test_a_server_that_does_not_start_says_why(quick, tmp_path, command, message
             agentgym.train("quickstart", {**quick, "vllm.command": command}, out=tmp_path)
 
 
+def test_a_failed_start_shows_the_first_error_of_this_start(quick, tmp_path):
+    lines = [  # In the form of a real log.
+        "(APIServer pid=7) WARNING 12-31 03:30:59 [utils.py:289] ImportError: optional",
+        "(APIServer pid=7) ERROR 12-31 03:31:05 [mxfp4.py:73] Failed to import. Error: no module",
+        "(EngineCore pid=8) ERROR 12-31 03:31:47 [core.py:9] Traceback (most recent call last):",
+        "(EngineCore pid=8) ERROR 12-31 03:31:47 [core.py:9]     raise ValueError(",
+        "(EngineCore pid=8) ERROR 12-31 03:31:47 [core.py:9] ValueError: too little KV cache",
+        "(EngineCore pid=8) ValueError: too little KV cache",
+        "(APIServer pid=7) RuntimeError: See root cause above.",
+        "  warnings.warn('resource_tracker: There appear to be %d '",
+    ]
+    (tmp_path / "vllm-0.log").write_text("OSError: of an earlier start\n")
+    command = ["sh", "-c", 'echo "$0"', "\n".join(lines)]
+    with pytest.raises(AgentGymError) as raised:
+        agentgym.train("quickstart", {**quick, "vllm.command": command}, out=tmp_path)
+    said = "says: ValueError: too little KV cache\nThen: RuntimeError: See root cause above."
+    assert str(raised.value).endswith(said)
+
+
 @pytest.mark.parametrize(
     ("changes", "window"),
     [

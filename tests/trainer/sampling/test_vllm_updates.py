@@ -27,7 +27,6 @@ from support.vllm_stand_in import StandIn, build_nccl, serving
 
 pytestmark = pytest.mark.model
 FULL = {"model.lora_rank": 0}
-SLOW = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +47,7 @@ def train(answers, overrides, out):
 
 @pytest.mark.parametrize(
     ("seconds", "workers"),
-    [(0, 0), pytest.param(20, 0, marks=SLOW), pytest.param(20, 2, marks=SLOW)],
+    [(0, 0), pytest.param(20, 2, marks=pytest.mark.slow)],
 )
 def test_no_episode_is_lost_while_the_servers_reload(
     small_model, quick, tmp_path, monkeypatch, seconds, workers

@@ -69,10 +69,11 @@ def server_urls(config: Config, logs: Path) -> Iterator[list[str]]:
 def _own_servers(config: Config, logs: Path) -> Iterator[list[str]]:
     assert config.vllm
     settings = config.vllm
-    if transfer(config) == "nccl":  # Both ends inherit it, and would listen on the network.
-        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     renderer = load_renderer(config.model, config.sampling)
     with contextlib.ExitStack() as cleanup:
+        if transfer(config) == "nccl" and "NCCL_SOCKET_IFNAME" not in os.environ:
+            os.environ["NCCL_SOCKET_IFNAME"] = "lo"  # Or both ends would listen on the network.
+            cleanup.callback(os.environ.pop, "NCCL_SOCKET_IFNAME")
         if base_model(config.model.name):  # vLLM takes only one adapter, which is the run's own.
             merged = cleanup.enter_context(scratch(logs.resolve()))
             save_merged(config.model, merged)
