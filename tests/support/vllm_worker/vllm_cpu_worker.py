@@ -16,7 +16,9 @@ class Stream:
 torch.accelerator.current_device_index = lambda: torch.device("cpu")
 torch.accelerator.device_index = lambda index: contextlib.nullcontext()
 pynccl.current_stream = Stream
-pynccl.PyNcclCommunicator._stream_handle = lambda self, stream: 0
+group, broadcast = pynccl.PyNcclCommunicator, pynccl.PyNcclCommunicator.broadcast
+group._stream_handle = lambda self, stream: 0
+group.broadcast = lambda self, tensor, src, stream: broadcast(self, tensor, src)
 
 
 class Extension:

@@ -98,11 +98,11 @@ def test_a_reply_goes_on_under_new_weights_with_no_old_states(settings, url, tmp
     async def scenario():
         async with attached(settings, url, tmp_path) as (worker, backend, sampler):
             old, prompt = worker.model.snapshot(), [5, 6, 7]
-            fields = {"max_tokens": 400, "logprobs": 0, "ignore_eos": True}
-            reply = asyncio.create_task(sampler.complete(prompt, **fields))
-            await sampler.complete(prompt, **{**fields, "max_tokens": 5})
+            fields = {"max_tokens": 1500, "logprobs": 0, "ignore_eos": True}
             worker.model.assign({name: value * 1.2 for name, value in old.items()})
             worker.model.version += 1
+            reply = asyncio.create_task(sampler.complete(prompt, **fields))
+            await sampler.complete(prompt, **{**fields, "max_tokens": 5})
             await backend.load_weights()
             tokens, logprobs, _ = zip(*await reply, strict=True)
 
@@ -114,7 +114,7 @@ def test_a_reply_goes_on_under_new_weights_with_no_old_states(settings, url, tmp
             worker.model.assign(old)
             worker.model.version += 1
             before = int(matches().cumprod(0).sum())
-            assert 0 < before < 350
+            assert 0 < before < 1400
             assert after[before:].all()
 
     asyncio.run(scenario())
