@@ -157,7 +157,7 @@ class Footprint:
         largest = max(layer.weights for layer in self.top)
         if not self.is_sharded:
             head_gradient = (4 + casts * size) * head
-            at_logits = kept + casts * size * head + max(12 * logits, 6 * logits + head_gradient)
+            at_logits = kept + max(casts * size * head + 12 * logits, 4 * logits + head_gradient)
             return int(max(at_logits, back + is_full * 4 * largest // 3))
         # FSDP keeps the embeddings and the head gathered, and reduces gradients in 32 bits.
         at_logits = kept + size * head + max(12 * logits, 6 * logits + size * head)
