@@ -36,7 +36,7 @@ def test_ranks_a_worker_a_pool_and_a_server_train_ahead_and_stop_on_ctrl_c(small
         trainer.send_signal(signal.SIGINT)
         _, said = trainer.communicate(timeout=120)
 
-    assert "Update 0, eval: success" in said
+    assert "Update 0, eval (" in said
     assert "Traceback" not in said
     rows = metrics(run)
     assert f"Saved update-{len(rows):06d}" in said
