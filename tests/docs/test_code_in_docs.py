@@ -92,3 +92,11 @@ def test_extending(follow):
     runs = follow("docs/extending.md")
     assert "repetition" in summary(runs / "ufo")["after"]["reward_parts"]
     assert summary(runs / "mine")["updates"] == summary(runs / "icrl")["updates"] > 0
+
+
+@pytest.mark.slow
+def test_your_own_agent(follow):
+    runs = follow("docs/agents.md")
+    assert summary(runs / "mine")["scored_on"] == {"eval": "on held-out tasks"}
+    assert summary(runs / "mine")["after"]["errors"] == 0
+    assert (runs.parent / "models/mine/config.json").is_file()

@@ -55,6 +55,9 @@ class Endpoint:
 def main(orders: socket.socket, agent: str | list[str]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     play = _load(agent) if isinstance(agent, str) else functools.partial(_run_command, agent)
+    if openai := sys.modules.get("openai"):  # Its first client imports much. Workers share that.
+        with contextlib.suppress(Exception), openai.OpenAI() as client:
+            _ = client.chat.completions
     gc.freeze()  # A collection in a worker would copy every page.
     workers: dict[int, int] = {}
     try:

@@ -6,15 +6,15 @@ model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
   top_layers: 8
 algorithm:
-  groups: 6
-  group_size: 8
+  groups: 12
+  group_size: 4
   log_kl: false
 optimizer:
-  lr: 3.0e-4
+  lr: 1.0e-3
   lr_warmup: 3
 eval:
   every: 0
-  episodes: 150
+  episodes: 96
 limits:
   concurrency: 48 # Each episode in flight has a process.
 for_env:
