@@ -22,6 +22,7 @@ import psutil
 
 import command_line
 from agentgym import Env, Observation, Reply, Step
+from agentgym.endpoint.calls import Function
 from agentgym.env.chat import Chat, ChatMessage, parse_reply
 from agentgym.policies.base import ExpertPolicy
 from agentgym.rollout.pool import run_episodes
@@ -95,11 +96,7 @@ class NativeShop(Env):
     """What the default agent does, with no process and no HTTP."""
 
     reads_thoughts, num_tasks = True, len(shop.tasks())
-    listed = [
-        {**each, "function": {"name": None, "description": "", **each["function"]}}
-        for each in TOOLS
-    ]
-    tools = json.dumps(listed)
+    tools = json.dumps([Function(**each["function"]).as_tool() for each in TOOLS])
 
     async def reset(self, seed, task=None):
         self.task = shop.tasks()[

@@ -1,5 +1,6 @@
 """The three APIs, against their makers' own clients."""
 
+import asyncio
 import json
 import threading
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from agentgym import AgentGymError, Reply
+from agentgym import AgentGymError, Message, Reply
 from agentgym.endpoint import chat_completions, messages, responses
 from agentgym.endpoint.calls import RequestError
 from agentgym.endpoint.conversations import Conversations
@@ -141,10 +142,6 @@ def test_several_choices_a_full_context_and_an_open_host_are_refused(served):
 
 
 def test_a_model_behind_an_api_gets_an_agents_tools_and_all_its_calls(served, monkeypatch):
-    import asyncio
-
-    from agentgym import Message
-
     monkeypatch.setenv("SERVED_KEY", KEY)
     policy = load_entry(ModelEntry(name="m", url=served.base_url, key_variable="SERVED_KEY"), {})
     served.policy.replies = [CALLS, "Ten."]
@@ -161,10 +158,9 @@ def test_a_model_behind_an_api_gets_an_agents_tools_and_all_its_calls(served, mo
     ]
 
 
-WORDS = st.sampled_from(
-    "role content type text user assistant tool function name arguments tool_calls id input "
-    "tool_use tool_result function_call function_call_output image source data parameters".split()
-)
+NAMES = """role content type text user assistant tool function name arguments tool_calls id input
+tool_use tool_result function_call function_call_output image source data parameters"""
+WORDS = st.sampled_from(NAMES.split())
 DATA = st.recursive(
     st.none() | st.integers() | WORDS,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=4),
