@@ -18,6 +18,7 @@ import ray
 import ray.train
 import torch
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2.api.config import FailureConfig
 
 from agentgym.errors import AgentGymError
 from agentgym.util.redaction import redact_error, remember
@@ -96,7 +97,7 @@ def _run_ranks(
     mailbox, notes = start_mailbox(), dict[str, str]()
     # A first start queues for as long as the cluster is busy. A lost node may never come back.
     retries = math.ceil(cluster.wait_seconds / PLACEMENT_SECONDS) - 1 if job["is_restart"] else -1
-    patience = ray.train.FailureConfig(controller_failure_limit=retries, max_preemption_failures=0)
+    patience = FailureConfig(controller_failure_limit=retries, max_preemption_failures=0)
     with tempfile.TemporaryDirectory(prefix=".ray-", dir=job["folder"]) as scratch:
         trainer = TorchTrainer(
             # Ray's controller would unpack a config, and so import all that the trainer does.

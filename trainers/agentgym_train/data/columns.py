@@ -6,7 +6,7 @@ would take seconds, so the learner reads the lists, and only where its own packs
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 T = TypeVar("T")
 
@@ -14,8 +14,8 @@ T = TypeVar("T")
 class Columns(Sequence[T]):
     def __init__(self, kind: type[T], records: Iterable[T] = ()) -> None:
         """`kind` is a dataclass, with a field `sequence`."""
-        self._kind: Any = kind
-        self._lists: dict[str, list[Any]] = {f.name: [] for f in dataclasses.fields(self._kind)}
+        self._kind, fields = kind, dataclasses.fields(cast(Any, kind))
+        self._lists: dict[str, list[Any]] = {field.name: [] for field in fields}
         self.runs: dict[int, list[range]] = {}
         """The indices of each sequence's records."""
         for record in records:
