@@ -21,8 +21,6 @@ from iterations import ours, peer
 from iterations.workloads import HOTPOT, WORKLOADS, Workload
 from processes import apart
 
-MICRO_BATCHES = (2, 8)
-
 
 def compare(workload: Workload, trl: bool, commit: str | None, rounds: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
@@ -40,7 +38,7 @@ def compare(workload: Workload, trl: bool, commit: str | None, rounds: int) -> d
         found: dict[str, Any] = {n: min((each[n] for each in tries), key=_seconds) for n in sides}
         if trl:  # It runs once, so it is set beside our first round.
             config, runs = load_config(workload.recipe, settings), tries[0]["float32"]
-            theirs = found["trl"] = apart(peer.iteration, config, folder, MICRO_BATCHES)
+            theirs = found["trl"] = apart(peer.iteration, config, folder, workload.micro_batches)
             warm = statistics.median(run["seconds"] for run in runs[-max(1, len(runs) // 3) :])
             found["ratio"] = found["trl_ratio"] = theirs["seconds"] / runs[0]["seconds"]
             found |= {"warm_trl_ratio": theirs["seconds"] / warm, "trl_target": workload.target}

@@ -96,6 +96,8 @@ class Workload:
     warmup: dict[str, Any]
     iterations: int
     target: float
+    micro_batches: tuple[int, ...] = (2, 8)
+    """The sizes that TRL tries."""
 
 
 WORKLOADS = {
@@ -139,5 +141,6 @@ WORKLOADS = {
         {},
         iterations=1,
         target=4,
+        micro_batches=(2,),  # With 8, it needs over 21 GB.
     ),
 }
