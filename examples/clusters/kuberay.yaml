@@ -1,7 +1,10 @@
 # A Ray cluster of four GPU pods, and a job that trains on it. It needs:
 #   - the KubeRay operator, 1.7 or later
-#   - an image with bash and agentgym[train,ray], in place of registry.example.com/agentgym
+#   - an image with bash, a C compiler and agentgym[train,ray], in place of registry.example.com/agentgym
 #   - a ReadWriteMany volume claim called agentgym-runs
+#
+# To checkpoint full weights, a GPU pod needs 12 bytes of memory for each: raise its limit for 7B.
+# With --resume, a run that has no checkpoint yet starts anew.
 #
 #   kubectl apply -f kuberay.yaml
 #   kubectl logs -f job/agentgym-train
@@ -56,8 +59,10 @@ spec:
                 limits: { cpu: "8", memory: 64Gi, nvidia.com/gpu: "1" }
               volumeMounts:
                 - { name: runs, mountPath: /runs }
+                - { name: shared-mem, mountPath: /dev/shm }
           volumes:
             - { name: runs, persistentVolumeClaim: { claimName: agentgym-runs } }
+            - { name: shared-mem, emptyDir: { medium: Memory } }
 ---
 apiVersion: batch/v1
 kind: Job

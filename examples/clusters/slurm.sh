@@ -4,6 +4,9 @@
 #
 #   sbatch slurm.sh quickstart cluster.ranks=8 cluster.workers=8 --out runs/big --resume
 #
+# With --resume, a run that has no checkpoint yet starts anew. This starts no vLLM: list your servers
+# in vllm.urls. A job of one node, such as a recipe for 8 GPUs, needs only `agentgym train`.
+#
 #SBATCH --job-name=agentgym
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1

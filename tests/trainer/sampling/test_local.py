@@ -7,8 +7,8 @@ import torch
 
 from agentgym import AgentGymError, Request
 from agentgym.episodes.episode import Message
+from agentgym.errors import warn_once
 from agentgym_train.data.batch import Batch
-from agentgym_train.model import state_cache
 from agentgym_train.model.state_cache import Cursor
 from agentgym_train.sampling.base import GenerationRequest
 from support import SCRIPT, play
@@ -181,7 +181,7 @@ def test_the_cache_stays_within_its_bytes():
 def test_episodes_beyond_the_cache_wait_their_turn_and_get_the_same_tokens(caplog):
     roomy, small = (make_sampler(model={"cache_mb": size})[0] for size in (100, 0.1))
     small.forward.admit([])
-    state_cache._say_that_it_is_small.cache_clear()
+    warn_once.cache_clear()
     tokens, sizes = [], []
 
     def watch(layer, inputs, output):

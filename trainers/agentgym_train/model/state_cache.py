@@ -1,7 +1,5 @@
 """Keys, values and hidden states, kept for each node of a token tree."""
 
-import functools
-import logging
 import mmap
 from collections.abc import Iterator, Sequence
 
@@ -88,9 +86,7 @@ class StateCache:
         length = len(cursors[0].tokens)
         self.clear(2 * length if length > self.bound else 0)
         self._admit(cursors[0], share=1)
-        if len(admitted := self.admit(cursors)) < len(cursors):
-            _say_that_it_is_small(self.bound)
-        return admitted
+        return self.admit(cursors)
 
     def in_turns(self, cursors: Sequence[Cursor]) -> Iterator[tuple[list[int], list[Nodes]]]:
         """All of them, by index and with their paths. Each turn may drop the states of the last."""
@@ -131,15 +127,6 @@ class StateCache:
                 return False
             cursor.extend(self.add(cursor.tokens[cursor.known :], below))
         return True
-
-
-@functools.cache
-def _say_that_it_is_small(slots: int) -> None:
-    logging.getLogger("agentgym").warning(
-        "The episodes in play outgrow the sampler's cache of %s tokens, so they take turns. That "
-        "is slower. Raise model.cache_mb, or on a GPU, sample with vllm=true.",
-        f"{slots:,}",
-    )
 
 
 def _zeros(count: int, like: Tensor) -> Tensor:

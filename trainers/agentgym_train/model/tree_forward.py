@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from agentgym.errors import warn_once
 from agentgym_train.data.tree import Nodes, Pack, TokenTree
 from agentgym_train.model.attention.plan import Plan, reads_in_place
 from agentgym_train.model.attention.runs import RUN_LENGTH, Run, split_runs, take_missing
@@ -41,7 +42,14 @@ class TreeForward:
     def admit(self, cursors: Sequence[Cursor]) -> list[int]:
         if self._version != self.model.version:
             self._forget(keep_frozen=bool(self._frozen))
-        return self.cache.admit(cursors)
+        tree, admitted = self.cache.tree, self.cache.admit(cursors)
+        if tree is not self.cache.tree and len(admitted) < len(cursors):
+            warn_once(
+                f"The episodes in play outgrow the sampler's cache of {self.cache.bound:,} tokens, "
+                "so they take turns. That is slower. Raise model.cache_mb, or on a GPU, sample "
+                "with vllm=true."
+            )
+        return admitted
 
     @torch.no_grad()
     def last_hidden(self, cursors: Sequence[Cursor]) -> Tensor:
