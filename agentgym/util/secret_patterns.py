@@ -23,7 +23,7 @@ _ALWAYS = re.compile(
 _MAYBE = re.compile(r"(key|token|secrets?|passcode|(^|_)(pass|pw|pat|sig|signature))$")
 _NEVER = re.compile(
     r"(^|_)(answer|sort|cache|public|primary|foreign|column|group|idempotency)_key$"
-    r"|(^|_)(eos|bos|pad|unk|sep|cls|mask|stop|start|end|image|special|page|next)_token$"
+    r"|(^|_)(eos|bos|pad|unk|sep|cls|mask|stop|start|end|image|special|page|next)_token$|_per_pass$"
     r"|^_*(no|use|has|ask|show|needs?|requires?|enable|disable|skip)_"
 )
 _CHOICE = re.compile(r"(?i)none|null|true|false|yes|no|on|off|empty|optional|basic|bearer|oauth2?")

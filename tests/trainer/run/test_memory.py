@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import agentgym
 from agentgym.cli import app
 from agentgym.training import recipes
+from agentgym.util.redaction import redact_error
 from agentgym.util.settings import parse_assignments, read_yaml
 from agentgym_train.config.hardware import GIB, Card, read_hardware
 from agentgym_train.config.recipe import load_config
@@ -123,6 +124,7 @@ def test_a_dry_run_plans_for_named_cards_and_writes_nothing(tmp_path, monkeypatc
     [
         ("grpo", {**SEVEN_B, "model.lora_rank": 0, "hardware": "H100"}, 2),
         ("grpo", {**SEVEN_B, "model.checkpointing": False, "hardware": "A100-40GB"}, 1),
+        ("grpo", {**SEVEN_B, "hardware": "22GB"}, 1),
         ("arpo-paper", {"hardware": "4xA100-80GB"}, 2),
         ("arpo-7b", {"hardware": "1x48GiB"}, 2),
         ("search-r1-7b", {"vllm.memory": 0.15}, 2),
@@ -131,7 +133,7 @@ def test_a_dry_run_plans_for_named_cards_and_writes_nothing(tmp_path, monkeypatc
 def test_what_does_not_fit_is_refused_with_settings_that_do(recipe, changes, ways):
     with pytest.raises(agentgym.AgentGymError, match="does not fit") as refusal:
         agentgym.train(recipe, changes, dry_run=True)
-    remedies = re.findall(r"(?:It fits with|  or): (.*)", str(refusal.value))
+    remedies = re.findall(r"(?:It fits with|  or): (.*)", redact_error(str(refusal.value)))
     assert len(remedies) == ways, str(refusal.value)
     for remedy in remedies:
         mended = agentgym.train(recipe, changes | parse_assignments(remedy.split()), dry_run=True)

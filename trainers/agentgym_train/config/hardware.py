@@ -35,7 +35,7 @@ class Card:
 
 def read_hardware(text: str) -> tuple[int, Card]:
     """Such as `8xH100`, `T4` or `2x48GiB`."""
-    found = re.fullmatch(r"(?:([1-9]\d{0,3})X)?(([1-9]\d{0,3})GIB|.*)", text.upper(), re.DOTALL)
+    found = re.fullmatch(r"(?:([1-9]\d{0,3})X)?(([1-9]\d{0,3})GI?B|.*)", text.upper(), re.DOTALL)
     assert found
     count, name, size = found.groups()
     if not (size or name in _USABLE_GIB):

@@ -304,7 +304,9 @@ def report(config: Config, is_named: bool, is_resumed: bool) -> dict[str, Any]:
             f"Sequences of up to {planner.longest_that_fits(config):,} tokens fit. To be sure "
             "that none is longer, set sampling.max_context."
         )
-    if plan.fits(ROOM):
+    if any(each.peak > (each.memory or each.peak) for each in plan.devices):
+        plan.notes.append("Its weights fit, but full passes and a full cache would not.")
+    elif plan.fits(ROOM):
         plan.notes.append("It fits.")
     else:
         remedies = planner.remedies(config, is_resumed)[:1]
