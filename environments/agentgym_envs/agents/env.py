@@ -17,6 +17,7 @@ from agentgym.endpoint.conversations import Asked, Conversations
 from agentgym.env.chat import ToolCall
 from agentgym.errors import bad_option, warn_once
 from agentgym.policies.loading import Model
+from agentgym.rollout.deadlines import Deadline
 from agentgym.tasks.columns import find
 from agentgym.tasks.sources import TaskInfo, describe_task
 from agentgym.util.settings import as_list, validate_options
@@ -122,10 +123,8 @@ class AgentEnv(Env):
         info = {"tool_calls": len(completion.reply.calls), "invalid": completion.has_broken_call}
         observation, seconds = None, AGENTS_SHARE * completion.info.step_seconds
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                observation = await self._next_call()
-        # If this loop was held up, the agent may have gone on in time.
-        observation = observation or await self._next_call(wait=False)
+            # A deadline does not count the time for which this process was held up or suspended.
+            observation = await Deadline(seconds, "the agent").run(self._next_call())
         if observation and len(self._replies) < self._max_turns:
             return Step(observation, info=info)
         if observation:
@@ -177,11 +176,11 @@ class AgentEnv(Env):
         playing.add_done_callback(lambda _: inbox.queue.put_nowait(None))
         self._playing = worker, playing
 
-    async def _next_call(self, wait: bool = True) -> Observation | None:
-        """None if the agent has ended, or if there is no call and it is not to be waited for."""
+    async def _next_call(self) -> Observation | None:
+        """None if the agent has ended."""
         assert self._playing
         queue, playing = self._inbox.queue, self._playing[1]
-        while not playing.done() and (wait or not queue.empty()):
+        while not playing.done():
             if waiting := await queue.get():
                 try:
                     return self._observe(waiting, self._conversations.ask(waiting.call))
