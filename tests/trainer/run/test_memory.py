@@ -124,7 +124,7 @@ def test_a_dry_run_plans_for_named_cards_and_writes_nothing(tmp_path, monkeypatc
     [
         ("grpo", {**SEVEN_B, "model.lora_rank": 0, "hardware": "H100"}, 2),
         ("grpo", {**SEVEN_B, "model.checkpointing": False, "hardware": "A100-40GB"}, 1),
-        ("grpo", {**SEVEN_B, "hardware": "22GB"}, 1),
+        ("grpo", {"model": SEVEN_B["model"], "hardware": "23GB"}, 1),
         ("arpo-paper", {"hardware": "4xA100-80GB"}, 2),
         ("arpo-7b", {"hardware": "1x48GiB"}, 2),
         ("search-r1-7b", {"vllm.memory": 0.15}, 2),
