@@ -119,7 +119,7 @@ def events(call: Call, answer: Json) -> Iterator[Json | str]:
 
 
 def _events(answer: Json) -> Iterator[tuple[str, Json]]:
-    begun = {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    begun: Json = {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     for kind in ("created", "in_progress"):
         yield kind, {"response": {**answer, **begun}}
     for index, item in enumerate(answer["output"]):

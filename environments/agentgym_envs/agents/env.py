@@ -233,7 +233,10 @@ class AgentEnv(Env):
         if not abs(number) < math.inf:
             raise AgentGymError(f"The agent returned the reward {number}, which is not finite.")
         if number < (self._failure_reward or 0):
-            warn_once("The agent's own reward is below that of a crash. Lower failure_reward.")
+            raise AgentGymError(
+                f"The agent returned the reward {number:g}, so crashing would pay more. Set "
+                "failure_reward to the lowest reward that it can return, or below."
+            )
         return float(number)
 
     async def _fail(self, failure: str, cause: str, info: Json) -> Step:

@@ -102,6 +102,9 @@ def test_a_number_is_the_reward_unless_it_may_be_the_answer(play):
         play("ask(); result = 42")
     with pytest.raises(AgentGymError, match="not finite"):
         play("ask(); result = float('nan')")
+    with pytest.raises(AgentGymError, match="crashing would pay more"):
+        play("ask(); result = -0.5")
+    assert play("ask(); result = -0.5", failure_reward=-1).total_reward() == -0.5
 
 
 @pytest.mark.parametrize("crash", ["json.loads('{')", "sys.exit(0)", "os._exit(1)", "result = {}"])
