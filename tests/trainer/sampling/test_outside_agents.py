@@ -138,12 +138,16 @@ def test_a_tools_description_cannot_hold_a_special_token():
 
 
 def in_turn(attempt):
-    """Equal episodes get different rewards, so that every group has a gradient."""
+    """So that a group's rewards differ."""
     return next(REWARDS)
 
 
+ANSWERS = itertools.cycle("3456")
+
+
 def expert(task, messages):
-    return "3" if messages[-1].role == "tool" else JSON_CALL
+    """Its answers vary. Episodes that are all alike give no gradient, whatever their rewards."""
+    return next(ANSWERS) if messages[-1].role == "tool" else JSON_CALL
 
 
 def slow(name, package):
@@ -192,7 +196,8 @@ def test_a_real_client_completes_updates(client, quick, tmp_path):
         "limits.concurrency": 2,
     }
     if has_tools:
-        warmup = {"source": "expert", "episodes": 1, "epochs": 50, "lr": 0.01}
+        warmup = {"source": "expert", "episodes": 4, "epochs": 50, "lr": 0.01}
+        warmup["successful_only"] = False
         taught = {"warmup": warmup, "updates": 0, "sampling.max_new_tokens": 1}
         agentgym.train("grpo", settings | taught, out=tmp_path / "taught")
         settings["model"]["name"] = str(model := tmp_path / "taught/model")
