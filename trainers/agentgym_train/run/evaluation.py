@@ -126,7 +126,8 @@ class Baseline:
         for name, rollouts in self.plan.items():
             env, options = rollouts[0].env, rollouts[0].options
             # A user or a judge may answer otherwise each time.
-            if (is_built_in(env) and not _names_code(options)) or names_a_model(options):
+            varies = names_a_model({role: options.get(role) for role in ("user", "judge")})
+            if varies or (is_built_in(env) and not _names_code(options)):
                 continue
             scored = (each for each in self._episodes(evaluation, name) if each.scored)
             for episode in itertools.islice(scored, REPLAYED):
