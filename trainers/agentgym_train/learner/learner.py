@@ -16,6 +16,7 @@ from agentgym_train.learner.optimizer import Optimizer
 from agentgym_train.model.forward import Forward
 
 LOGITS_PER_CHUNK = {"cpu": 2**23 - 2**10, "cuda": 2**28}
+"""On a CPU, just under the size whose memory is kept from one chunk to the next."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import logging
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -83,13 +84,14 @@ def try_tree(model: LanguageModel) -> bool:
     return True
 
 
+def _ordinary_tokens(model: LanguageModel, generator: random.Random, count: int) -> list[int]:
+    """Control tokens, at the ends of a vocabulary, magnify rounding errors."""
+    size = model.config.vocab_size
+    return generator.choices(range(size // 8, size // 2 + 1), k=count)
+
+
 def _example(model: LanguageModel, picture: Picture | None) -> list[list[int]]:
-    """Of ordinary tokens. Control tokens, at the ends of a vocabulary, magnify rounding errors."""
-    size, generator = model.config.vocab_size, random.Random(0)
-
-    def tokens(count: int) -> list[int]:
-        return generator.choices(range(size // 8, size // 2 + 1), k=count)
-
+    tokens = partial(_ordinary_tokens, model, random.Random(0))
     stem = tokens(5)
     example = [stem + tokens(3), stem + tokens(2), stem[:1] + tokens(3)]
     if model.vision and picture:
@@ -141,8 +143,8 @@ def _gap(model: LanguageModel, example: list[list[int]], pack: Pack, expected: T
 
 def gaps_to_blocks(model: LanguageModel) -> list[float]:
     """FlexAttention at a second size and backwards, as each of those is compiled apart."""
-    size, generator, own = model.config.vocab_size, random.Random(1), model.settings
-    rows = [generator.choices(range(size // 8, size // 2 + 1), k=12) for _ in range(25)]
+    generator, own = random.Random(1), model.settings
+    rows = [_ordinary_tokens(model, generator, 12) for _ in range(25)]
     (pack,) = pack_sequences(rows, budget=sum(map(len, rows)))
     weights = [each for each in model.layers[-1].parameters() if each.requires_grad]
 

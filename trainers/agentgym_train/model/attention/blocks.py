@@ -122,8 +122,7 @@ class _Attend(torch.autograd.Function):
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, blocks: Blocks, rule: Rule) -> Tensor:
         ctx.blocks, ctx.rule = blocks, rule
         ctx.save_for_backward(q, k, v)
-        with torch.autocast(q.device.type, enabled=False):
-            return blocks.forward(q, k, v, rule)
+        return blocks.forward(q, k, v, rule)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:

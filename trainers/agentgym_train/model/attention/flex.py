@@ -46,8 +46,7 @@ class TreeTiles:
             parts = [each.requires_grad_() for each in parts]
         q, k, v = (each.transpose(0, 1)[None] for each in parts)
         kernel = compiled(_on_tree, q.device.type)
-        with torch.autocast(q.device.type, enabled=False):
-            output = kernel(q, k, v, _capping(rule.cap), self.mask(rule.window), rule.scale)
+        output = kernel(q, k, v, _capping(rule.cap), self.mask(rule.window), rule.scale)
         return output[0].transpose(0, 1)[: self.queries]
 
     def mask(self, window: int | None) -> BlockMask:
@@ -110,8 +109,7 @@ class Paged:
         k, v = (each[: size * PAGE].transpose(0, 1)[None] for each in (keys, values))
         mask = self.mask(rule.window, heads // key_heads)
         kernel = compiled(_on_tokens if self._width == 1 else _on_runs, q.device.type)
-        with torch.autocast(q.device.type, enabled=False):
-            output = kernel(q, k, v, _capping(rule.cap), mask, rule.scale)
+        output = kernel(q, k, v, _capping(rule.cap), mask, rule.scale)
         by_token: Tensor = output.unflatten(2, (self._width, -1)).transpose(1, 2)
         return by_token.reshape(rows * self._width, heads, -1).index_select(0, self._places)
 

@@ -78,7 +78,7 @@ class Plan:
         return remember(name, slots[rows], values)
 
     def attend(self, layer: int, q: Tensor, k: Tensor, v: Tensor, rule: Rule) -> Tensor:
-        """Shapes: [tokens, heads, dim]."""
+        """With autocast off. Shapes: [tokens, heads, dim]."""
         if self.cache:
             remember, slots = self.cache
             dtype = torch.float32 if v.is_cpu else v.dtype  # Sparse products know only float32.

@@ -1,6 +1,7 @@
 """A decoder layer of Llama's kind as one operation, with its backward pass written out."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -30,7 +31,7 @@ class Activations(NamedTuple):
 
 class FusedLayer:
     def __init__(self, layer: Any, dtype: torch.dtype, is_last: bool) -> None:
-        self._layer, self._dtype, self._is_last = layer, dtype, is_last
+        self._dtype, self.is_last = dtype, is_last
         attention, mlp = layer.self_attn, layer.mlp
         self._modules = (
             (attention.q_proj, attention.k_proj, attention.v_proj),
@@ -52,8 +53,8 @@ class FusedLayer:
 
     def pack(self) -> Maps:
         qkv, out, gated, down = self._modules
-        rest = (Packed(*modules, dtype=self._dtype) for modules in (out, gated, down))
-        return Packed(*qkv, dtype=self._dtype, as_one=True), next(rest), next(rest), next(rest)
+        packed = partial(Packed, dtype=self._dtype)
+        return packed(*qkv, as_one=True), packed(*out), packed(*gated), packed(*down)
 
     def __call__(
         self,
@@ -73,7 +74,7 @@ class FusedLayer:
                 output: Tensor = _Layer.apply(x, self, plan, *self.trainable)
                 return output[None]
             maps = self.packed() if self.packed and plan.cache else self.plain()
-            keep = None if self._is_last else plan.keep
+            keep = None if self.is_last else plan.keep
             output, activations = self.forward(maps, x, plan, is_kept=bool(keep))
         if keep:
             keep(self.index, {**activations._asdict(), "output": output})
@@ -83,10 +84,6 @@ class FusedLayer:
         qkv, out, gated, down = (Plain(*modules) for modules in self._modules)
         return qkv, out, gated, down
 
-    def is_recorded(self, plan: Plan) -> bool:
-        """The last layer never is, as sampling finishes few of its rows."""
-        return plan.read is not None and not self._is_last
-
     def forward(
         self, maps: Maps, x: Tensor, plan: Plan, is_kept: bool
     ) -> tuple[Tensor, Activations]:
@@ -95,7 +92,7 @@ class FusedLayer:
         projected = to_qkv(_norm(self._norms[0], x).to(self._dtype))
         qkv = projected[0] if len(projected) == 1 else torch.cat(projected, dim=1)
         attended = plan.attend(self.index, *self._split(qkv, plan), self._rule).flatten(1)
-        rows, middle = plan.outputs if self._is_last else None, x
+        rows, middle = plan.outputs if self.is_last else None, x
         if rows is not None:
             attended, middle = attended[rows], x[rows]
         attended = attended.to(self._dtype)
@@ -114,7 +111,7 @@ class FusedLayer:
         self, maps: Maps, grad: Tensor, x: Tensor, kept: Activations, plan: Plan, to_input: bool
     ) -> tuple[Tensor | None, Gradients]:
         (to_qkv, out, gated, down), found = maps, Gradients()
-        rows, whole = plan.outputs if self._is_last else None, grad
+        rows, whole = plan.outputs if self.is_last else None, grad
         grad = grad.contiguous() if rows is None else grad[rows]
 
         activated = nn.functional.silu(kept.gates)
@@ -161,7 +158,7 @@ class _Layer(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: FusedLayer, plan: Plan, *trainable: Tensor) -> Tensor:
         ctx.layer, ctx.plan, ctx.maps = layer, plan, layer.plain()
-        if plan.read and layer.is_recorded(plan):
+        if plan.read and not layer.is_last:  # Sampling finishes few of the last one's rows.
             ctx.save_for_backward(x)
             return plan.read(layer.index, "output")
         output, activations = layer.forward(ctx.maps, x, plan, is_kept=True)
