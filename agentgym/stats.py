@@ -73,6 +73,15 @@ def mean_interval(sample: Sample) -> Interval | None:
     return _mean(sample) - half, _mean(sample) + half
 
 
+def t_interval(values: Sequence[float]) -> Interval | None:
+    """For the mean of independent values, such as one from each seed. None if they all agree."""
+    if len(values) < 2 or math.isclose(min(values), max(values), abs_tol=1e-12):
+        return None
+    mean = statistics.fmean(values)
+    half = t_quantile(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
+    return mean - half, mean + half
+
+
 def pass_at_k(tries: int, successes: int, k: int) -> float:
     """The chance that at least one of k tries succeeds."""
     return 1 - pass_hat_k(tries, tries - successes, k)

@@ -1,14 +1,12 @@
 """The leaderboard as CSV and Markdown. In both, text from a result stays text."""
 
-import csv
-import io
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from agentgym import stats
 from agentgym.leaderboard.cells import Cell
 from agentgym.leaderboard.ranking import Column, ResultGroup, Row, Tournament
+from agentgym.util.markup import csv_table, markdown, markdown_table
 
 MODES = {
     "free": "Free text",
@@ -29,46 +27,43 @@ def span(interval: stats.Interval) -> str:
 
 def as_csv(cells: Sequence[Cell]) -> str:
     """A line for each result."""
-    rows = [_flat(cell) for cell in cells]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
-    writer.writeheader()
-    writer.writerows({name: _for_a_sheet(value) for name, value in row.items()} for row in rows)
-    return text.getvalue()
+    return csv_table([_flat(cell) for cell in cells])
 
 
 def as_markdown(
     title: str, groups: Sequence[ResultGroup], games: Sequence[Tournament], cells: Sequence[Cell]
 ) -> str:
-    lines = [f"# {_escaped(title)}", ""]
+    lines = [f"# {markdown(title)}", ""]
     lines.append("Success in percent, with 95% intervals. Only rows of one table are comparable.")
     for group in groups:
         for table in group.tables():
-            lines += ["", f"## {_escaped(group.suite or 'Results')}: {MODES[table.mode].lower()}"]
+            lines += ["", f"## {markdown(group.suite or 'Results')}: {MODES[table.mode].lower()}"]
             names = [column.name for column in table.columns]
             head = ["Rank", "Model", "Mean", "Tied with", *names, "Errors", "Replay"]
-            lines += _table(head, (_overall(row, table.columns) for row in table.rows))
+            lines += markdown_table(head, (_overall(row, table.columns) for row in table.rows))
             if len(groups) > 1:
-                sets = (_escaped(column.task_set) for column in table.columns if column.task_set)
+                sets = (markdown(column.task_set) for column in table.columns if column.task_set)
                 lines += ["", f"Measured on {'; '.join(sets)}."]
             if methods := table.methods():
                 rows = (
                     [m.name, len(m.models), f"{percent(m.iqm)} ({span(m.interval)})"]
                     for m in methods
                 )
-                lines += _table(["Method", "Seeds", "IQM"], rows)
+                lines += markdown_table(["Method", "Seeds", "IQM"], rows)
     for each in games:
-        lines += ["", f"## {_escaped(each.setup.name)}, round robin: {MODES[each.mode].lower()}"]
+        lines += ["", f"## {markdown(each.setup.name)}, round robin: {MODES[each.mode].lower()}"]
         rated = (
             [r.rank, r.model, f"{r.mu:.1f} ± {stats.Z * r.sigma:.1f}"]
             + [r.record[kind] for kind in ("wins", "draws", "losses", "errors")]
             for r in each.ratings
         )
-        lines += _table(["Rank", "Model", "Rating", "Wins", "Draws", "Losses", "Errors"], rated)
+        lines += markdown_table(
+            ["Rank", "Model", "Rating", "Wins", "Draws", "Losses", "Errors"], rated
+        )
     if missing := [cell for cell in cells if cell.why_unranked]:
         lines += ["", "## Not ranked"]
         rows = ([", ".join(c.players), c.report.setup.name, c.why_unranked] for c in missing)
-        lines += _table(["Model", "Tasks", "Why"], rows)
+        lines += markdown_table(["Model", "Tasks", "Why"], rows)
     return "\n".join(lines) + "\n"
 
 
@@ -116,20 +111,3 @@ def _flat(cell: Cell) -> dict[str, Any]:
     row |= {f"pass@{k}": rate for k, rate in result.pass_at_k.items()}
     row |= {f"pass^{k}": rate for k, rate in result.pass_hat_k.items()}
     return row | result.shortfalls
-
-
-def _for_a_sheet(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula. Some split cells at a semicolon."""
-    if isinstance(value, str):
-        return re.sub(r"(^|;)(?= ?[=+@-])", r"\1'", " ".join(value.split()))
-    return round(value, 6) if isinstance(value, float) else value
-
-
-def _table(head: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
-    first, *rest = (f"| {' | '.join(_escaped(str(x)) for x in row)} |" for row in (head, *rows))
-    return ["", first, "|" + "---|" * len(head), *rest]
-
-
-def _escaped(text: str) -> str:
-    text = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;")
-    return re.sub(r"[\\`*_\[\]|#~$]", r"\\\g<0>", text)

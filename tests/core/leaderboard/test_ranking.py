@@ -13,6 +13,7 @@ from agentgym.evaluation.verification import verify
 from agentgym.leaderboard import exports
 from agentgym.leaderboard.cells import read_cells
 from agentgym.leaderboard.ranking import group_results, tournaments
+from agentgym.util import markup
 from support.known_players import player
 
 QUIZ = "quiz/easy-v0"
@@ -171,9 +172,9 @@ def test_a_site_replaces_only_a_site(tmp_path, command):
 
 @given(st.text(st.sampled_from('=+-@;,\t\r\n "a|<\\`[')), st.text())
 def test_text_stays_text(text, name):
-    for cell in exports._for_a_sheet(text).split(";"):
+    for cell in markup._for_a_sheet(text).split(";"):
         assert not cell.lstrip().startswith(tuple("=+-@"))
-    assert not set(exports._escaped(text).replace("\\\\", "").replace("\\|", "")) & set("|<\n")
+    assert not set(markup.markdown(text).replace("\\\\", "").replace("\\|", "")) & set("|<\n")
     assert slug(name)[0] != "."
     assert not set(slug(name)) & set('/\\:<>"?#% ')
 
