@@ -24,7 +24,7 @@ EXTRAS = {
     "search": ("tantivy", "filelock", "w3lib"),
     "web": ("playwright", "miniwob", "PIL"),
     "gui": ("playwright", "adbutils", "PIL"),
-    "data": ("pyarrow", "datasets"),
+    "data": ("pyarrow", "datasets", "pandas"),
     "mcp": ("mcp",),
     "docker": ("docker", "filelock"),
     "ray": ("ray", "pyarrow", "pandas"),
