@@ -1,5 +1,6 @@
 """The public side of training. The trainer is found by entry point: the core never imports it."""
 
+import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata, resources
@@ -7,7 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from agentgym.episodes.episode import Episode
+from agentgym.episodes.files import EpisodeTable
+from agentgym.episodes.metrics import score_row, scores_as_html
 from agentgym.errors import AgentGymError
+from agentgym.util.files import read_records
+from agentgym.util.tabular import Table, Tabular
 from agentgym.util.user_code import refuse_while_loading
 
 
@@ -43,6 +48,35 @@ class Method:
         raise NotImplementedError
 
 
+class Run(dict[str, Any], Tabular):
+    """What `summary.json` holds. It also stands for the run's folder, wherever a path is taken."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The scores of each set, at each stage."""
+        return [
+            {"set": name, "stage": stage, **score_row(result), "scored_on": self["scored_on"][name]}
+            for name, stages in self["sets"].items()
+            for stage, result in stages.items()
+        ]
+
+    def metrics_table(self) -> Tabular:
+        """A row for each line of `metrics.jsonl`. Its `kind` is `train` for an update's."""
+        rows = (row for _, row in read_records(self.path / "metrics.jsonl", growing=True))
+        return Table([{"kind": r["kind"], "update": r.get("update"), **score_row(r)} for r in rows])
+
+    def episode_table(self) -> Tabular:
+        """A row for each stored episode, of training and of the evaluations."""
+        return EpisodeTable(self.path)
+
+    def _repr_html_(self) -> str:
+        return scores_as_html(self.rows(), "set", "stage", "scored_on")
+
+
 def train(
     recipe: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -52,7 +86,7 @@ def train(
     dry_run: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train from a recipe's name or a YAML file, and return what `summary.json` holds.
+    """Train from a recipe's name or a YAML file, and return what `summary.json` holds, as a `Run`.
 
     `overrides` takes dotted keys, as on the command line. Top-level keys can be keywords too:
     `train("quickstart", {"optimizer.lr": 1e-3}, seed=1, out="runs/first")`.
@@ -63,14 +97,26 @@ def train(
     refuse_while_loading("agentgym.train")
     if not isinstance(overrides, Mapping | None):
         raise AgentGymError('Give the overrides as a dict, such as {"optimizer.lr": 1e-3}.')
+    if out is None and recipe is not None and not resume:
+        out = _unused_folder(Path(recipe).stem)
+    folder = None if out is None else Path(out).expanduser()
     summary: dict[str, Any] = trainer_function("train")(
         None if recipe is None else os.fspath(recipe),
         {**(overrides or {}), **settings},
-        None if out is None else Path(out).expanduser(),
+        folder,
         resume,
         dry_run,
     )
-    return summary
+    if dry_run or folder is None:
+        return summary
+    run = Run(summary)
+    run.path = folder
+    return run
+
+
+def _unused_folder(name: str) -> Path:
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(path for each in names if not (path := Path("runs", each)).exists())
 
 
 def recipes() -> dict[str, Path]:

@@ -2,9 +2,11 @@
 
 import base64
 import gzip
+import itertools
 import json
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,15 @@ import pydantic_core
 from pydantic import ValidationError
 
 from agentgym.episodes.episode import FORMAT_VERSION, Episode
+from agentgym.episodes.rows import episode_row
 from agentgym.errors import AgentGymError
 from agentgym.util.atomic import write_atomically
 from agentgym.util.files import check_version, first_problem, read_records
 from agentgym.util.image_files import REFERENCE, load_image, store_image
 from agentgym.util.redaction import redact
+from agentgym.util.tabular import SHOWN_ROWS, Tabular, rows_as_html
+
+_RUN_FILE = re.compile(r"update-(\d{1,12})-(.+?)\.jsonl?(\.gz)?")
 
 
 def write_episodes(
@@ -50,16 +56,64 @@ def redact_episode(episode: Episode) -> Episode:
     return clean.model_copy(update={"turns": turns})
 
 
-def read_episodes(path: str | os.PathLike[str]) -> Iterator[Episode]:
-    """The episodes in a file, in a folder of such files, or in a run's folder."""
-    path = Path(path).expanduser()
+class EpisodeTable(Tabular):
+    """A row for each stored episode. Its `file` and `episode` say where that is."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def rows(self) -> list[dict[str, Any]]:
+        return list(self._rows())
+
+    def _repr_html_(self) -> str:
+        """Without reading them all."""
+        rows = list(itertools.islice(self._rows(), SHOWN_ROWS + 1))
+        rest = f"<p>The first {SHOWN_ROWS} rows</p>" if rows[SHOWN_ROWS:] else ""
+        return rows_as_html(rows[:SHOWN_ROWS]) + rest
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        for file, number, episode in numbered_episodes(self.path):
+            label, update = label_and_update(file.name)
+            in_run = {} if update is None else {"update": update, "label": label}
+            yield {**in_run, **episode_row(episode), "file": str(file), "episode": number}
+
+
+class Episodes(EpisodeTable, Iterator[Episode]):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._unread = numbered_episodes(path)
+
+    def __next__(self) -> Episode:
+        return next(self._unread)[2]
+
+
+def read_episodes(path: str | os.PathLike[str]) -> Episodes:
+    """The episodes in a file, in a folder of such files, or in a run's folder, one at a time.
+
+    `to_pandas()` gives a row for each.
+    """
+    return Episodes(Path(path).expanduser())
+
+
+def numbered_episodes(path: Path) -> Iterator[tuple[Path, int, Episode]]:
+    """Each with its file and its place there, from 0."""
     files = episode_files(path)
     if not files and path.name != "episodes" and not (path / "episodes").is_dir():
         raise AgentGymError(f"{path} holds no file of episodes, and no folder `episodes`.")
     for file in files:
-        in_result = (file.parent.parent / "result.json").exists()  # A kill leaves half a line.
-        for place, record in read_records(file, growing=in_result):
-            yield parse_episode(place, record, file.parent)
+        for number, (place, record) in enumerate(episode_records(file)):
+            yield file, number, parse_episode(place, record, file.parent)
+
+
+def episode_records(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    in_result = (file.parent.parent / "result.json").exists()  # A kill leaves half a line.
+    return read_records(file, growing=in_result)
+
+
+def label_and_update(name: str) -> tuple[str, int | None]:
+    """Of a run's file, such as `train` or `eval-SET`. Any other file's label is its name."""
+    found = _RUN_FILE.fullmatch(name)
+    return (found[2], int(found[1])) if found else (name, None)
 
 
 def episode_files(path: Path) -> list[Path]:

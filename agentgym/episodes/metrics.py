@@ -2,17 +2,21 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from agentgym import stats
 from agentgym.episodes.episode import Episode, Record
+from agentgym.errors import AgentGymError
+from agentgym.util.tabular import Tabular, flattened, rows_as_html
 
 TaskKey = tuple[str, int]
 MAX_TASK_TYPES = 100
 _PRINTED_TASK_TYPES = 12
+_FIGURES = ("success_rate", "ci95", "mean_return", "episodes", "errors", "mean_turns")
+_SHOWN = {*_FIGURES, "ci95_low", "ci95_high", "truncated", "restricted", "first_error"}
 
 
 class Usage(Record):
@@ -43,7 +47,7 @@ class Success(Record):
     ci95: tuple[float, float]
 
 
-class Result(Record):
+class Result(Record, Tabular):
     """Errors are counted, and left out of everything else. With no episode, a rate is None."""
 
     version: int = 1
@@ -95,6 +99,23 @@ class Result(Record):
     """How many contexts an episode took."""
     peak_tokens: int = 0
     """The longest prompt with its reply. 0 if nothing counted them."""
+    _episode_table: Tabular | None = PrivateAttr(None)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [score_row(self.model_dump())]
+
+    def episode_table(self) -> Tabular:
+        """A row for each episode, errors included."""
+        if self._episode_table is None:
+            raise AgentGymError("This result has only its figures. Use agentgym.read_episodes.")
+        return self._episode_table
+
+    def _repr_html_(self) -> str:
+        return scores_as_html(self.rows(), "env")
+
+    def __eq__(self, other: object) -> bool:
+        """By the figures, wherever the episodes are."""
+        return isinstance(other, Result) and vars(self) == vars(other)
 
     def __str__(self) -> str:
         errors = f", {self.errors} errors (first: {self.first_error})" if self.errors else ""
@@ -118,6 +139,20 @@ class Result(Record):
             f"success {self.success_rate:.3f} (95%: {self.ci95[0]:.3f} to {self.ci95[1]:.3f}), "
             f"return {self.mean_return:.3f}, {scores}{self.episodes} episodes{by_type}{errors}"
         )
+
+
+def score_row(result: Mapping[str, Any]) -> dict[str, Any]:
+    """A result's fields as columns, with the main ones first."""
+    first = {name: result[name] for name in ("env", *_FIGURES) if name in result}
+    return flattened({**first, **{k: v for k, v in result.items() if k != "version"}})
+
+
+def scores_as_html(rows: Sequence[Mapping[str, Any]], *labels: str) -> str:
+    """The labels and the main figures, as all the columns would not fit."""
+    shown = {*labels, *_SHOWN}
+    return rows_as_html(
+        [{k: v for k, v in row.items() if k in shown and v not in (None, "")} for row in rows]
+    )
 
 
 def summarize(episodes: Iterable[Episode]) -> Result:

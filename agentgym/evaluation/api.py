@@ -28,7 +28,7 @@ from agentgym.evaluation.plan import (
     prepare,
     takes_option,
 )
-from agentgym.evaluation.report import Report
+from agentgym.evaluation.report import Report, Reports
 from agentgym.policies.loading import Model, read_entry
 from agentgym.registry import env_factory, wrapper_options
 from agentgym.rollout.spec import Limits
@@ -80,7 +80,7 @@ def evaluate_suite(
     force: bool = False,
     progress: bool = False,
     on_episode: Callable[[Episode], None] | None = None,
-) -> list[Report]:
+) -> Reports:
     """Score each model on a suite's name or file, or on one environment.
 
     episodes, repeats, seed: in place of the suite's. An environment has 100, 1 and 0.
@@ -124,7 +124,7 @@ def evaluate_suite(
     loaded = load_models(models, sampling or {}, strategy)
     if save is not None and len(tasks) * len(loaded) > 1:
         raise AgentGymError("--save is for one model in one environment. Use --out.")
-    reports = []
+    reports = Reports()
     with ProgressBar(progress) as bar:
         for job, report in _Evaluation(tasks, loaded, _path(out), max_cost, bar, on_episode).jobs():
             if save_file:
@@ -132,6 +132,8 @@ def evaluate_suite(
                 write_episodes(save_file, job.episodes())
             if report.result and report.result.truncated:
                 _warn_of_truncation(report, job.episodes())
+            if report.result:
+                report.result._episode_table = job.episode_table()
             reports.append(report)
     return reports
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from agentgym.episodes.episode import Episode
-from agentgym.episodes.files import episode_files, episode_line, parse_episode
+from agentgym.episodes.files import episode_files, episode_line, label_and_update, parse_episode
 from agentgym.episodes.metrics import Usage
 from agentgym.errors import AgentGymError
 from agentgym.evaluation.report import FORMAT_VERSION, Report, Slot, rounded, slot_of
@@ -22,7 +22,6 @@ from agentgym.util.redaction import to_json
 REPORT_FILE = "result.json"
 MAX_DEPTH = 5
 METRICS_FILE = "metrics.jsonl"
-_RUN_FILE = re.compile(r"update-(\d{1,12})-(.+?)\.jsonl?(\.gz)?")
 Kind = Literal["run", "result", "episodes"]
 
 
@@ -170,8 +169,7 @@ class EpisodeFile:
     @classmethod
     def at(cls, path: Path) -> "EpisodeFile":
         name = _readable(path.name)
-        found = _RUN_FILE.fullmatch(name)
-        return cls(path, name, found[2], int(found[1])) if found else cls(path, name, name, None)
+        return cls(path, name, *label_and_update(name))
 
 
 @dataclass(frozen=True)

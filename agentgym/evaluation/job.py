@@ -8,7 +8,9 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any
 
 from agentgym.episodes.episode import Episode
+from agentgym.episodes.files import EpisodeTable
 from agentgym.episodes.metrics import Usage
+from agentgym.episodes.rows import episode_row
 from agentgym.errors import AgentGymError
 from agentgym.evaluation.folder import ResultFolder
 from agentgym.evaluation.models import EvalModel
@@ -23,6 +25,7 @@ from agentgym.rollout.episode_runner import EpisodeRunner
 from agentgym.rollout.pool import for_each, play_with_retries
 from agentgym.rollout.retries import ActionError
 from agentgym.rollout.spec import RolloutSpec
+from agentgym.util.tabular import Table, Tabular
 from agentgym.util.threads import run_sync
 
 MAX_ERRORS_IN_A_ROW = 200
@@ -249,6 +252,11 @@ class EvalJob:
         if self.folder:
             return self.folder.episodes()
         return [self._held[slot] for slot, _ in self.task.setup.specs({}) if slot in self._held]
+
+    def episode_table(self) -> Tabular:
+        if self.folder and self.folder.episodes_file.exists():
+            return EpisodeTable(self.folder.episodes_file.absolute())
+        return Table([episode_row(each) for each in self.episodes()])
 
     def _comparable(self) -> ResultFolder | None:
         """Another model's result in the same output folder, which this would be ranked with."""

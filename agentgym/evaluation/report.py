@@ -9,15 +9,17 @@ from pydantic import Field, model_validator
 from agentgym import stats
 from agentgym.contexts.base import FULL, ContextSettings
 from agentgym.episodes.episode import Episode, Record
-from agentgym.episodes.metrics import Result, summarize
+from agentgym.episodes.metrics import Result, scores_as_html, summarize
 from agentgym.policies.loading import Prices
 from agentgym.rollout.spec import RolloutSpec
 from agentgym.util.seeding import derive_seed
+from agentgym.util.tabular import Table, Tabular
 
 FORMAT_VERSION = 2
 MAX_EPISODES = 10_000_000
 Slot = tuple[int, int]
 """A seed, and which try at it."""
+_STATE = {"status", "reason", "cost", "seen_in_training"}
 
 
 class ModelInfo(Record):
@@ -116,7 +118,7 @@ class Games(Record):
         return ", ".join(f"{count} {name}" for name, count in self if count or name != "errors")
 
 
-class Report(Record):
+class Report(Record, Tabular):
     """One model on one environment: who played what, and the `result`."""
 
     version: int = FORMAT_VERSION
@@ -144,6 +146,37 @@ class Report(Record):
     def title(self) -> str:
         against = f" against {self.opponent.label}" if self.opponent else ""
         return f"{self.model.label}{against} on {self.setup.name}"
+
+    def rows(self) -> list[dict[str, Any]]:
+        row: dict[str, Any] = {"model": self.model.label, "name": self.setup.name}
+        if self.opponent and self.games:
+            row |= {"opponent": self.opponent.label, **dict(self.games)}
+        elif self.result and self.status != "failed":  # What ended before is no fair sample.
+            row |= self.result.rows()[0]
+        return [row | self.model_dump(include=_STATE)]
+
+    def _repr_html_(self) -> str:
+        return Reports([self])._repr_html_()
+
+
+class Reports(list[Report], Tabular):
+    def rows(self) -> list[dict[str, Any]]:
+        return [row for report in self for row in report.rows()]
+
+    def episode_table(self) -> Tabular:
+        """A row for each episode of each result. Games of a round robin have none."""
+        return Table(
+            [
+                {"model": report.model.label, "name": report.setup.name, **row}
+                for report in self
+                if report.result
+                for row in report.result.episode_table().rows()
+            ]
+        )
+
+    def _repr_html_(self) -> str:
+        labels = "model", "name", "opponent", *Games.model_fields, *_STATE
+        return scores_as_html(self.rows(), *labels)
 
 
 def rounded(cost: float) -> float:
