@@ -41,14 +41,24 @@ def effective_size(sample: Sample) -> float:
     count = sum(map(len, sample))
     if count == len(sample):
         return count
-    # As if a task's repeats always agreed. With one outcome throughout, nothing says otherwise.
-    least = count**2 / sum(len(task) ** 2 for task in sample)
     rate = _mean(sample)
-    if len(sample) == 1 or rate in (0, 1):
+    squares = sum((sum(task) - rate * len(task)) ** 2 for task in sample)
+    return size_from_sums(len(sample), count, rate, sum(len(t) ** 2 for t in sample), squares)
+
+
+def size_from_sums(
+    tasks: int, count: int, rate: float, squared_tries: float, squared_residuals: float
+) -> float:
+    """`effective_size`, from sums over the tasks. A residual is wins less `rate` times tries."""
+    if count == tasks:
+        return count
+    # As if a task's repeats always agreed. With one outcome throughout, nothing says otherwise.
+    least = count**2 / squared_tries
+    if tasks == 1 or rate in (0, 1):
         return least
     # Korn and Graubard's allowance for a variance that few tasks estimate.
-    allowance = (t_quantile(len(sample) - 1) / t_quantile(count - 1)) ** 2
-    variance = _variance_of_mean(sample) * allowance
+    allowance = (t_quantile(tasks - 1) / t_quantile(count - 1)) ** 2
+    variance = tasks / (tasks - 1) * squared_residuals / count**2 * allowance
     return min(count, max(least, rate * (1 - rate) / variance)) if variance else count
 
 

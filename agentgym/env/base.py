@@ -58,7 +58,8 @@ class Step:
     truncated: bool = False
     """A limit ended the episode first."""
     info: dict[str, Any] = field(default_factory=dict)
-    """JSON data. `success` (on the last step), `invalid` and `tool_calls` go into the metrics."""
+    """JSON data. `success` (on the last step), `invalid` and `tool_calls` go into the metrics.
+    `tool_errors` lists the calls that failed, each as `TOOL: MESSAGE`."""
     reward_parts: Mapping[str, float] = field(default_factory=dict)
     """Named shares of `reward`. What they leave over is recorded as `task`."""
     other_rewards: Mapping[int, float] = field(default_factory=dict)
@@ -107,6 +108,9 @@ class Env(ABC):
     """`step` is given the model's thoughts too. So it is if the prompt asks for `<think>`."""
     num_tasks: int | None = None
     """How many numbered tasks there are. None if the seed alone makes the task."""
+    task_columns: Mapping[str, Any] = MappingProxyType({})
+    """What describes the task just reset, such as its category. It is recorded for the viewer to
+    group episodes by, and the agent is not shown it."""
     fork_kind: ForkKind = "none"
     """`native` calls `fork`. `replay` runs the seed and the actions again on a new instance."""
     side_effects: bool = False
@@ -195,6 +199,7 @@ class Wrapper(Env):
     stop = _forwarded()
     reads_thoughts = _forwarded()
     num_tasks = _forwarded()
+    task_columns = _forwarded()
     revision = _forwarded()
     grader = _forwarded()
     fork_kind = _forwarded()

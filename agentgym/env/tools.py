@@ -17,10 +17,14 @@ from pydantic_core import to_json
 from agentgym.env.base import ForkKind
 from agentgym.errors import AgentGymError
 from agentgym.tasks import Task
+from agentgym.util.redaction import redact_error
+from agentgym.util.settings import as_list
 from agentgym.util.threads import call
 
 _TAG = re.compile(r"(?!(think|answer|tool_call)$)[A-Za-z_][\w-]*")
 _CONFIG = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+MAX_TOOL_ERRORS = 8
+"""Of one turn."""
 
 
 class ToolError(Exception):
@@ -159,6 +163,12 @@ def cut_middle(text: str, limit: int) -> str:
         return text
     marker = f"\n[... {len(text) - limit:,} characters cut ...]\n"
     return text[: limit - limit // 2] + marker + text[len(text) - limit // 2 :]
+
+
+def brief_errors(errors: object) -> tuple[str, ...]:
+    """A step's `tool_errors`, each cut to its first line. A key goes first, or half would stay."""
+    whole = (redact_error(str(each).strip()) for each in as_list(errors or ())[:MAX_TOOL_ERRORS])
+    return tuple(each.partition("\n")[0][:160].encode(errors="replace").decode() for each in whole)
 
 
 def _as_text(result: Any) -> str:

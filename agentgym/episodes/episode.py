@@ -90,6 +90,8 @@ class Turn(Record):
     """By player, then by named part."""
     invalid: bool = False
     tool_calls: int = 0
+    tool_errors: tuple[str, ...] = ()
+    """For each call that failed: its tool, and a line of what the agent was told."""
     tokens: Tokens | None = None
     advantage: float | None = None
     """The mean over its trained tokens, in the update that learned from it."""
@@ -106,6 +108,8 @@ class Episode(Record):
     options: dict[str, Any] = {}
     seed: int
     task: int | None = None
+    columns: dict[str, bool | int | float | str | list[str]] = {}
+    """What describes the task, such as its category. No export holds them."""
     repeat: int = 0
     """In an evaluation, which try at this seed it is."""
     messages: list[Message] = []

@@ -170,7 +170,7 @@ def write_table(path: Path, episodes: Iterable[tuple[Origin, Episode]]) -> int:
 
 
 def _table_row(origin: Origin, episode: Episode) -> dict[str, Any]:
-    row = {**episode.model_dump(exclude={"turns"}), **_common_fields(origin, episode)}
+    row = {**episode.model_dump(exclude={"turns", "columns"}), **_common_fields(origin, episode)}
     free_form = {name: json.dumps(row[name]) for name in ("options", "info", "context")}
     turns = [_table_turn(turn) for turn in episode.turns]
     failed = episode.failed_turn and _table_turn(episode.failed_turn)
@@ -211,7 +211,7 @@ def _schema(pa: Any) -> Any:
         (whole, "message player segment policy_version tool_calls max_tokens"),
         (whole, "prompt_tokens reply_tokens cached_tokens reasoning_tokens"),
         (many(whole), "prompt"),
-        (many(text), "choices stop"),
+        (many(text), "choices stop tool_errors"),
         (flag, "invalid"),
         (real, "advantage"),
         (many(pa.struct(fields((whole, "player"), (text, "part"), (real, "reward")))), "rewards"),

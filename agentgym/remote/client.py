@@ -169,6 +169,8 @@ class RemoteEnv(Env):
         step, notes = self._dialect.read(reply)
         if "facts" in notes:
             self._adopt(notes["facts"])
+        if kind == "reset":
+            self.task_columns = notes.get("columns", {})
         self._digest = notes.get("digest", "")
         self._history.append((kind, request, _fingerprint(step, notes)))
         return step

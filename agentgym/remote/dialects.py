@@ -28,9 +28,9 @@ class Native:
         return wire.action_to_data(text)
 
     def read(self, data: Data) -> tuple[Step, Data]:
-        """The step, and any `facts` and `digest` that came with it."""
+        """The step, and any `facts`, `digest` and `columns` that came with it."""
         step, notes = wire.step_from_data(data), data.get("metadata") or {}
-        return step, {name: notes[name] for name in ("facts", "digest") if notes.get(name)}
+        return step, {n: notes[n] for n in ("facts", "digest", "columns") if notes.get(n)}
 
     def rejection(self, error: WireError) -> Step | None:
         return None

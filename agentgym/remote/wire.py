@@ -75,6 +75,7 @@ class _Metadata(BaseModel):
     other_rewards: dict[int, FiniteFloat] | None = None
     facts: _Facts | None = None
     digest: str = ""
+    columns: Data | None = None
 
 
 class _Reply(BaseModel):

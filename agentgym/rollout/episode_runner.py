@@ -14,7 +14,7 @@ from agentgym.env.actions import to_action
 from agentgym.env.base import Observation, Step
 from agentgym.env.chat import Action, TurnInfo
 from agentgym.env.session import Session
-from agentgym.env.tools import Tool
+from agentgym.env.tools import Tool, brief_errors
 from agentgym.episodes.episode import Episode, Message, Turn, as_json
 from agentgym.errors import AgentGymError, ForkError, warn_once
 from agentgym.policies.base import ContextFullError, Policy, Reply, Request
@@ -22,6 +22,7 @@ from agentgym.registry import env_factory
 from agentgym.rollout.deadlines import Deadline
 from agentgym.rollout.retries import ActionError, EarlierAttempt, is_infrastructure, reply_fields
 from agentgym.rollout.spec import Limits, RolloutSpec
+from agentgym.tasks.recorded import short_columns
 from agentgym.util.seeding import derive_seed
 from agentgym.util.user_code import locate
 
@@ -140,7 +141,10 @@ class EpisodeRunner:
     async def _start(self) -> None:
         self._session = session = Session(self._factory)
         episode = self.episode
-        self._observe(await self._timed("reset", session.reset(episode.seed, episode.task)))
+        try:
+            self._observe(await self._timed("reset", session.reset(episode.seed, episode.task)))
+        finally:  # Tasks of one kind may be those that fail to start.
+            episode.columns = short_columns(getattr(session.env, "task_columns", None))
         toolsets = getattr(session.env, "toolsets", ())
         self._tools = [tool for toolset in toolsets for tool in toolset.tools()]
 
@@ -216,6 +220,7 @@ class EpisodeRunner:
             turn.rewards = step_rewards(step, player)
             turn.invalid = bool(step.info.get("invalid", False))
             turn.tool_calls = int(step.info.get("tool_calls", 0))
+            turn.tool_errors = brief_errors(step.info.get("tool_errors"))
             if isinstance(task_type := step.info.get("task_type"), str):
                 self.episode.info = {"task_type": task_type}  # Also if our limit ends it.
             with strategy_errors(self._spec.context.name):

@@ -19,6 +19,7 @@ from agentgym.registry import env_factory
 from agentgym.remote import wire
 from agentgym.remote.wire import Data, WireError
 from agentgym.rollout.retries import is_infrastructure
+from agentgym.tasks.recorded import short_columns
 from agentgym.tasks.sources import TaskInfo
 from agentgym.util.redaction import redact_error
 from agentgym.util.settings import Settings
@@ -172,7 +173,9 @@ class ServerSession:
         # A digest can be guessed at, which is harmless only to one who can replay the seed anyway.
         episode.sends_digest = seed is not None and has_digest
         first = await episode.session.reset(secrets.randbits(32) if seed is None else seed, task)
-        return await self._report(episode, Step(first))
+        # They may hint at the answer, so the same holds for them.
+        columns = None if seed is None else getattr(episode.session.env, "task_columns", None)
+        return await self._report(episode, Step(first), short_columns(columns))
 
     def _open(self) -> _Episode:
         self._host.take_slot()
@@ -189,14 +192,17 @@ class ServerSession:
         episode.steps += 1
         return await self._report(episode, step)
 
-    async def _report(self, episode: _Episode, step: Step) -> bytes:
+    async def _report(self, episode: _Episode, step: Step, columns: Data | None = None) -> bytes:
         env, digest = episode.session.env, None
         if episode.sends_digest:
             state = str(await call(env.digest)).encode(errors="replace")
             digest = hashlib.sha256(state).hexdigest()
         facts = self._host.facts(env)
         changed, self._facts_sent = facts if facts != self._facts_sent else None, facts
-        reply = wire.encode("observation", wire.step_to_data(step, facts=changed, digest=digest))
+        data = wire.step_to_data(step, facts=changed, digest=digest)
+        if columns:  # Not in the observation, which another client may show to its agent whole.
+            data["metadata"] = {**data["metadata"], "columns": columns}
+        reply = wire.encode("observation", data)
         episode.last = step
         return reply
 

@@ -20,6 +20,7 @@ from agentgym.errors import bad_option, warn_once
 from agentgym.policies.loading import Model
 from agentgym.rollout.deadlines import Deadline
 from agentgym.tasks.columns import find
+from agentgym.tasks.recorded import describing_columns
 from agentgym.tasks.sources import TaskInfo, describe_task
 from agentgym.util.settings import as_list, validate_options
 from agentgym.util.threads import call
@@ -107,6 +108,7 @@ class AgentEnv(Env):
         await self.close()
         number = random.Random(seed).randrange(len(self._tasks)) if task is None else task
         self.task = self._tasks[number]
+        self.task_columns = describing_columns(self.task, self._columns)
         await self._rewards.prepare(self.task)
         self._conversations, self._invalid_turns = Conversations(), 0
         self._replies, self._calls = list[str](), list[Call]()

@@ -75,6 +75,9 @@ class MultiTurnEnv(Env):
             "tool_calls": len(self._apis.calls) - before,
             "invalid": reply.has_broken_call or is_unknown or len(results) > MAX_CALLS,
         }
+        made = zip(reply.calls, results, strict=True)
+        if failed := [f"{c.name}: {r.removeprefix(ERROR)}" for c, r in made if r.startswith(ERROR)]:
+            info["tool_errors"] = failed
         if self._characters > MAX_CHARACTERS:
             self._fail("too_long")
             return self._end(info, f"The episode is over {MAX_CHARACTERS:,} characters long.")

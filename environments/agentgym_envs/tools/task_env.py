@@ -22,6 +22,7 @@ from agentgym import (
 from agentgym.env.base import AnswerKey
 from agentgym.policies.judge import Transcript
 from agentgym.policies.loading import Model
+from agentgym.tasks.recorded import describing_columns
 from agentgym.tasks.sources import TaskInfo, describe_task
 from agentgym.util.settings import validate_options
 from agentgym_envs.tools.actions import Move, check_prompt, fields_in, fill_prompt, read_move
@@ -134,6 +135,7 @@ class TaskEnv(Env):
             self.task = await self.generate(seed, task)
         else:
             self.task = self.tasks[task]
+            self.task_columns = describing_columns(self.task, self._columns)
         self.calls, self.replies, self._invalid_turns = (), (), 0
         self._seed, self._answer, self._has_ended = seed, "", False
         self._transcript: Transcript = ()
@@ -173,6 +175,8 @@ class TaskEnv(Env):
             observation = Observation("Done.")
         else:
             observation = await self._play(move)
+            if move.tool and (made := self.calls[-1]).failed:
+                info["tool_errors"] = [f"{made.tool}: {made.result.removeprefix('Error: ')}"]
         if self._has_ended or len(self.replies) >= self.max_turns:
             return await self._finish(observation, info)
         return Step(observation, info=info)

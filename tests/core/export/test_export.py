@@ -96,7 +96,7 @@ def test_parquet_has_a_column_for_every_field():
 
     schema = table_export._schema(pa)
     turn = schema.field("turns").type.value_type
-    assert names(schema) >= set(Episode.model_fields) - {"version"}
+    assert names(schema) >= set(Episode.model_fields) - {"version", "columns"}
     assert names(schema.field("messages").type.value_type) == set(Message.model_fields)
     assert names(turn) == set(Turn.model_fields)
     assert names(turn.field("tokens").type) == set(Tokens.model_fields)

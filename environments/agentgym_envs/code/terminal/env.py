@@ -182,7 +182,8 @@ class TerminalEnv(Env):
         if not move.tool and move.answer is None and (command := _fenced_command(action)):
             move = Move(tool=self._toolbox.by_name["bash"], arguments={"command": command})
         self._turns += 1
-        info = {"tool_calls": int(bool(move.tool)), "invalid": bool(move.format_error)}
+        info: dict[str, Any] = {"tool_calls": int(bool(move.tool))}
+        info["invalid"] = bool(move.format_error)
         if move.answer is not None:
             return Step(Observation("Done."), terminated=True, info=info)
         observation = Observation(move.format_error)
@@ -191,7 +192,7 @@ class TerminalEnv(Env):
                 with untimed():
                     result = await self.bash(**move.arguments)
             except ToolError as error:
-                result = f"Error: {error}"
+                result, info["tool_errors"] = f"Error: {error}", [f"bash: {error}"]
             inside = result.replace("</result>", "<\\/result>")
             text = f"<result>{inside}</result>\n{move.format_error}".rstrip()
             observation = Observation(text, role="tool")
