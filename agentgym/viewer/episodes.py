@@ -2,6 +2,7 @@
 
 import base64
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -13,22 +14,18 @@ from agentgym.episodes.files import parse_episode, redact_episode
 from agentgym.errors import AgentGymError
 from agentgym.evaluation.folder import EpisodeFile, Source
 from agentgym.util.image_files import REFERENCE, image_url, load_image
-from agentgym.util.settings import Settings
+from agentgym.viewer.facets import Facets
 from agentgym.viewer.facts import run_settings
-from agentgym.viewer.index import OUTCOMES, TRAITS, Budget, EpisodeIndex, outcome
+from agentgym.viewer.index import TRAITS, Budget, EpisodeIndex, outcome
+from agentgym.viewer.selection import Filter, Selection
 
 PAGE = 50
 MAX_GROUP = 256
 _PREVIEW = 160
+Json = dict[str, Any]
 
 
-class Query(Settings):
-    label: str = ""
-    update: int | None = None
-    outcome: Literal["", "success", "failure", "truncated", "error", "unreadable"] = ""
-    trait: Literal["", "invalid", "tools", "branch", "summary", "recall", "images", "players"] = ""
-    task: int | None = Field(None, ge=0, lt=2**63)
-    text: str = Field("", max_length=1000)
+class Query(Filter):
     order: Literal["newest", "oldest", "best", "worst", "longest", "shortest"] = "newest"
     page: int = Field(1, ge=1)
 
@@ -46,40 +43,35 @@ class Episodes:
     def __init__(self, source: Source) -> None:
         self.source = source
         self._indexes: dict[Path, EpisodeIndex] = {}
+        self._facets = Facets()
 
-    def page(self, query: Query) -> dict[str, Any]:
-        budget, search_budget, everything = Budget(), Budget(), self.source.files()
+    def select(self, files: Sequence[EpisodeFile], asked: Filter) -> Selection:
+        return Selection([(file, self._index(file)) for file in files], self._facets, asked)
+
+    def filtered(self, asked: Filter, oldest_first: bool = False) -> tuple[Selection, Json]:
+        """With what every answer says of the reading."""
+        everything = self.source.files()
         files = [
             file
-            for file in (everything if query.order == "oldest" else reversed(everything))
-            if query.label in ("", file.label) and query.update in (None, file.update)
+            for file in (everything if oldest_first else reversed(everything))
+            if asked.label in ("", file.label) and asked.update in (None, file.update)
         ]
-        complete, looked_at, problems = True, 0, []
-        matches: list[tuple[np.ndarray, np.ndarray]] = []
-        for file in files:
-            index = self._index(file)
-            complete = index.extend(budget)
-            rows = index.rows()
-            wanted = _wanted(rows, query)
-            if query.text:
-                found = index.containing(query.text, search_budget)
-                complete &= len(found) == len(rows)
-                wanted = wanted[: len(found)] & found
-            numbers = np.flatnonzero(wanted)
-            matches.append((numbers, _sort_key(rows, query.order)[numbers]))
-            looked_at += len(wanted)
-            problems += [index.problem] if index.problem else []
-            if not complete:
-                break
-        return {
-            "rows": [self._row(files[at], number) for at, number in _paged(matches, query.page)],
-            "total": sum(len(numbers) for numbers, _ in matches),
-            "looked_at": looked_at,
-            "complete": complete,
-            "page_size": PAGE,
+        selection = self.select(files, asked)
+        return selection, {
+            "total": int(selection.wanted.sum()),
+            "looked_at": selection.looked_at,
+            "complete": selection.complete,
             "labels": sorted({file.label for file in everything})[:1000],
-            "problems": problems[:20],
+            "problems": selection.problems,
         }
+
+    def page(self, query: Query) -> Json:
+        selection, about = self.filtered(query, query.order == "oldest")
+        matches = np.flatnonzero(selection.wanted)
+        order = np.argsort(_sort_key(selection.rows, query.order)[matches], kind="stable")
+        chosen = matches[order[(query.page - 1) * PAGE : query.page * PAGE]]
+        rows = [self.row(*selection.place(at)) for at in chosen]
+        return {**about, "rows": rows, "page_size": PAGE}
 
     def find(self, name: str, number: int) -> tuple[EpisodeFile, bool]:
         """The file, and whether it has been read as far as that episode's group."""
@@ -117,11 +109,37 @@ class Episodes:
         end = min(others[others > number], default=start + len(keys))
         if not 1 < end - first <= MAX_GROUP:
             return []
-        members = [self._row(file, each, turns=True) for each in range(first, end)]
+        members = [self.row(file, each, turns=True) for each in range(first, end)]
         for member in members:
             if member.get("parent") is not None:
                 member["parent"] += int(first)
         return members
+
+    def row(self, file: EpisodeFile, number: int, turns: bool = False) -> dict[str, Any]:
+        row = {"file": file.name, "label": file.label, "update": file.update, "number": number}
+        try:
+            episode = self.open(file, number).episode
+        except AgentGymError as error:
+            return {**row, "outcome": "unreadable", "reason": str(error), "turns": []}
+        traits = int(self._index(file).rows(number, number + 1)["traits"][0])
+        asked = [each.content for each in episode.messages[:3] if each.role == "user"]
+        return {
+            **row,
+            "outcome": outcome(episode.status, episode.success),
+            "reason": episode.reason[:_PREVIEW],
+            "reward": episode.total_reward() if episode.scored else None,
+            "task": episode.task,
+            "columns": episode.columns,
+            "parent": episode.parent,
+            "inherited": episode.inherited_turns,
+            "traits": [name for bit, name in enumerate(TRAITS) if traits >> bit & 1],
+            "asked": _both_ends(asked[0]) if asked else "",
+            "length": len(episode.turns),
+            "turns": [
+                {"action": turn.action[:_PREVIEW], "advantage": turn.advantage}
+                for turn in (episode.turns if turns else episode.turns[-4:])
+            ],
+        }
 
     def image(self, name: str, reference: str) -> bytes:
         folder = self._file(name).path.parent
@@ -142,33 +160,8 @@ class Episodes:
 
     def _index(self, file: EpisodeFile) -> EpisodeIndex:
         if file.path not in self._indexes:
-            self._indexes[file.path] = EpisodeIndex(file.path)
+            self._indexes[file.path] = EpisodeIndex(file.path, self._facets)
         return self._indexes[file.path]
-
-    def _row(self, file: EpisodeFile, number: int, turns: bool = False) -> dict[str, Any]:
-        row = {"file": file.name, "label": file.label, "update": file.update, "number": number}
-        try:
-            episode = self.open(file, number).episode
-        except AgentGymError as error:
-            return {**row, "outcome": "unreadable", "reason": str(error), "turns": []}
-        traits = int(self._index(file).rows(number, number + 1)["traits"][0])
-        asked = [each.content for each in episode.messages[:3] if each.role == "user"]
-        return {
-            **row,
-            "outcome": outcome(episode.status, episode.success),
-            "reason": episode.reason[:_PREVIEW],
-            "reward": episode.total_reward() if episode.scored else None,
-            "task": episode.task,
-            "parent": episode.parent,
-            "inherited": episode.inherited_turns,
-            "traits": [name for bit, name in enumerate(TRAITS) if traits >> bit & 1],
-            "asked": _both_ends(asked[0]) if asked else "",
-            "length": len(episode.turns),
-            "turns": [
-                {"action": turn.action[:_PREVIEW], "advantage": turn.advantage}
-                for turn in (episode.turns if turns else episode.turns[-4:])
-            ],
-        }
 
 
 def _both_ends(text: str) -> str:
@@ -176,32 +169,11 @@ def _both_ends(text: str) -> str:
     return text if len(text) <= _PREVIEW else f"{text[:40]} … {text[-_PREVIEW // 2 :]}"
 
 
-def _wanted(rows: np.ndarray, query: Query) -> np.ndarray:
-    wanted = np.ones(len(rows), bool)
-    if query.outcome:
-        wanted &= rows["outcome"] == OUTCOMES.index(query.outcome)
-    if query.trait:
-        wanted &= rows["traits"] & (1 << TRAITS.index(query.trait)) > 0
-    if query.task is not None:
-        wanted &= rows["task"] == query.task
-    return wanted
-
-
 def _sort_key(rows: np.ndarray, order: str) -> np.ndarray:
     if order in ("newest", "oldest"):
         return np.zeros(len(rows))
     column = rows["reward" if order in ("best", "worst") else "turns"].astype(float)
     return -column if order in ("best", "longest") else column
-
-
-def _paged(matches: list[tuple[np.ndarray, np.ndarray]], page: int) -> list[tuple[int, int]]:
-    """A page of places: which of `matches`, and the episode's number in that file."""
-    if not matches:
-        return []
-    numbers, keys = (np.concatenate(column) for column in zip(*matches, strict=True))
-    ends = np.cumsum([len(each) for each, _ in matches])
-    chosen = np.argsort(keys, kind="stable")[(page - 1) * PAGE : page * PAGE]
-    return [(int(np.searchsorted(ends, at, "right")), int(numbers[at])) for at in chosen]
 
 
 def _image_address(given: object) -> str:

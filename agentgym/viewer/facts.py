@@ -19,9 +19,11 @@ from agentgym.util.files import read_object, read_stored
 from agentgym.util.redaction import redact, remember
 from agentgym.util.settings import read_yaml
 from agentgym.viewer.lines import LineFile, record_text
+from agentgym.viewer.trends import rising_rewards
 
 T = TypeVar("T")
 RUN_FORMAT = 2
+SWEEP_FILE = "sweep.json"
 LIVE_SECONDS = 600
 """A writer whose lock does not show here is live for this long after it was seen to write."""
 _watched: dict[Path, tuple[float, float]] = {}
@@ -30,6 +32,7 @@ MAX_POINTS = 1000
 """A longer curve is sent as the means of runs of points."""
 MAX_CURVES = 2000
 _NOT_METRICS = ("update", "step", "version")
+_PART = "reward_parts/"
 _INTERVALS = {"success_rate": "ci95", "mean_return": "return_ci95"}
 
 
@@ -48,6 +51,14 @@ def state_of(source: Source) -> str:
     if status == "running":
         return _activity(source.path, written)
     return "finished" if status == "complete" else status
+
+
+def role_in_sweep(source: Source) -> str | None:
+    """`tuning` or `warmup` for a run that is in no row of a sweep's table."""
+    for role, pattern in (("warmup", "warmups/*"), ("tuning", "*/tuning/*/seed-*")):
+        if source.kind == "run" and source.path.match(pattern):
+            return role if (source.path.parents[pattern.count("/")] / SWEEP_FILE).exists() else None
+    return None
 
 
 def facts_of(source: Source) -> dict[str, Any]:
@@ -155,8 +166,22 @@ class Curves:
                 for (series, metric), points in self._points.items()
             ],
             "warnings": self._warnings[-20:],
+            "rising": self._rising(),
             "problems": problems,
         }
+
+    def _rising(self) -> list[dict[str, Any]]:
+        curves = {
+            metric: dict(zip(points[::4], points[1::4], strict=True))
+            for (series, metric), points in self._points.items()
+            if series == "train" and metric.startswith(("success_rate", "mean_return", _PART))
+        }
+        success = curves.pop("success_rate", {})
+        if sum(metric.startswith(_PART) for metric in curves) == 1:  # It is the return again.
+            curves = {"mean_return": curves.get("mean_return", {})}
+        # A part that no episode of an update was paid is not in its row.
+        rewards = {name: np.array([y.get(x, 0) for x in success]) for name, y in curves.items()}
+        return rising_rewards(np.array([*success]), np.array([*success.values()]), rewards)
 
     def _add(self, row: Mapping[str, Any]) -> None:
         kind = str(row["kind"])

@@ -1,9 +1,10 @@
-"""A few dozen bytes for each episode of a file: enough to filter, to sort and to find it again."""
+"""A few dozen bytes for each episode of a file: enough to filter, group, sort and find it."""
 
 import json
 import math
 import re
 import struct
+from array import array
 from pathlib import Path
 from typing import Any, Literal, NotRequired
 
@@ -12,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from agentgym.errors import AgentGymError
+from agentgym.viewer.facets import Facets
 from agentgym.viewer.lines import Line, LineFile, record_text
 
 BYTES_PER_REQUEST = 2**24
@@ -19,6 +21,12 @@ _LINE_OVERHEAD = 500
 _UNESCAPED = re.compile(r'[^"\\/\x00-\x1f]*')
 OUTCOMES = ("success", "failure", "truncated", "error", "unreadable")
 TRAITS = ("invalid", "tools", "branch", "summary", "recall", "images", "players")
+_BITS = {name: 1 << bit for bit, name in enumerate(TRAITS)}
+_KIND_BITS: dict[str | None, int] = {
+    "summary": _BITS["summary"],
+    "compress": _BITS["summary"],
+    "recall": _BITS["recall"],
+}
 _COLUMNS = {
     "offset": "q",
     "length": "I",
@@ -26,7 +34,10 @@ _COLUMNS = {
     "reward": "d",
     "task": "q",
     "group": "q",
+    "slot": "q",  # Equal for the tries at one task.
+    "setting": "q",  # Equal where the environment and its options are.
     "turns": "I",
+    "tags": "I",
     "outcome": "B",
     "traits": "B",
 }
@@ -40,6 +51,8 @@ class _Turn(TypedDict, total=False):
     rewards: dict[int, dict[str, float]]
     invalid: bool
     tool_calls: int
+    tool_errors: list[str]
+    shortfall: str | None
 
 
 class _Message(TypedDict):
@@ -51,6 +64,11 @@ class _Outline(TypedDict):
 
     seed: int
     status: Literal["terminated", "truncated", "error"]
+    env: NotRequired[str]
+    options: NotRequired[dict[str, Any]]
+    columns: NotRequired[dict[str, Any]]
+    info: NotRequired[dict[str, Any]]
+    reason: NotRequired[str]
     success: NotRequired[bool]
     task: NotRequired[int | None]
     group: NotRequired[int | None]
@@ -75,12 +93,16 @@ class Budget:
 
 
 class EpisodeIndex:
+    packed: bytearray
+    """A `ROW` for each episode."""
+    tags: "array[int]"
+    """Those of each episode in turn."""
     _sought: str
     _found: bytearray
     """For each episode that has been searched, whether it holds `_sought`."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, facets: Facets) -> None:
+        self.path, self._facets = path, facets
         self._reset()
 
     @property
@@ -92,17 +114,17 @@ class EpisodeIndex:
         if not self._file.refresh():
             self._reset()
         for line in self._file.unread():
-            self._rows += _row(line)
+            self._add(line)
             if not budget.spend(line.text) or len(self) >= enough:
                 return False
         return True
 
     def __len__(self) -> int:
-        return len(self._rows) // ROW.itemsize
+        return len(self.packed) // ROW.itemsize
 
     def rows(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         end = None if stop is None else stop * ROW.itemsize
-        return np.frombuffer(self._rows[start * ROW.itemsize : end], ROW)
+        return np.frombuffer(self.packed[start * ROW.itemsize : end], ROW)
 
     def containing(self, text: str, budget: Budget) -> np.ndarray:
         """For each episode that has been searched so far, whether it holds `text`."""
@@ -131,41 +153,61 @@ class EpisodeIndex:
         return place, record
 
     def _reset(self) -> None:
-        self._file, self._rows = LineFile(self.path), bytearray()
+        self._file, self.packed, self.tags = LineFile(self.path), bytearray(), array("I")
         self._sought, self._found = "", bytearray()
 
+    def _add(self, line: Line) -> None:
+        where = line.offset, len(line.text), line.number
+        try:
+            columns, tags = _columns(_OUTLINE.validate_json(record_text(line.text)), self._facets)
+            self.packed += _PACK.pack(*where, *columns)
+            self.tags.fromlist(tags)
+        except (ValidationError, struct.error):
+            unreadable = OUTCOMES.index("unreadable")
+            self.packed += _PACK.pack(*where, np.nan, -1, -1, 0, 0, 0, 0, unreadable, 0)
 
-def _row(line: Line) -> bytes:
-    where = line.offset, len(line.text), line.number
-    try:
-        return _PACK.pack(*where, *_columns(_OUTLINE.validate_json(record_text(line.text))))
-    except (ValidationError, struct.error):
-        return _PACK.pack(*where, np.nan, -1, -1, 0, OUTCOMES.index("unreadable"), 0)
 
-
-def _columns(episode: _Outline) -> tuple[float, int, int, int, int, int]:
+def _columns(episode: _Outline, facets: Facets) -> tuple[tuple[float, ...], list[int]]:
+    """It runs for every episode, so it passes over the turns as seldom as it can."""
     turns, status = episode.get("turns", []), episode["status"]
     players = {turn.get("player", 0) for turn in turns}
-    kinds, first = {turn.get("kind") for turn in turns}, min(players, default=0)
-    reward = sum(sum(turn.get("rewards", {}).get(first, {}).values()) for turn in turns)
-    traits = (
-        any(turn.get("invalid") for turn in turns),
-        any(turn.get("tool_calls") for turn in turns),
-        episode.get("parent") is not None,
-        "summary" in kinds or "compress" in kinds,
-        "recall" in kinds,
-        any(message.get("images") for message in episode.get("messages", ())),
-        len(players) > 1,
-    )
-    task, group = episode.get("task"), episode.get("group")
+    first, traits = min(players, default=0), _BITS["players"] * (len(players) > 1)
+    parts: dict[str, float] = {}
+    tool_errors: list[str] = []
+    for turn in turns:
+        traits |= _KIND_BITS.get(turn.get("kind"), 0)
+        if turn.get("invalid"):
+            traits |= _BITS["invalid"]
+        if turn.get("tool_calls"):
+            traits |= _BITS["tools"]
+        tool_errors += turn.get("tool_errors", ())
+        for name, reward in turn.get("rewards", {}).get(first, {}).items():
+            parts[name] = parts.get(name, 0.0) + reward
+    if episode.get("parent") is not None:
+        traits |= _BITS["branch"]
+    for message in episode.get("messages", ()):
+        if message.get("images"):
+            traits |= _BITS["images"]
+    total, last = sum(parts.values()), turns[-1] if turns else _Turn()
+    ended = outcome(status, episode.get("success", False))
+    ending = ended, episode.get("reason", ""), last.get("shortfall"), last.get("invalid", False)
+    setting, shared = facets.setting(episode.get("env", ""), episode.get("options", {}))
+    scored = status != "error"
+    tags = facets.of_play(ending, episode.get("info", {}), parts if scored else {}, tool_errors)
+    tags += shared
+    tags += facets.of_task(episode.get("columns", {}))
+    seed, task, group = episode["seed"], episode.get("task"), episode.get("group")
     return (
-        np.nan if status == "error" else reward,
+        total if scored else np.nan,
         -1 if task is None else task,
-        hash((episode["seed"], task)) if group is None else group,  # A group shares its seed.
+        hash((seed, task)) if group is None else group,  # A group shares its seed.
+        hash((seed, 0) if task is None else (task, 1)),
+        setting,
         len(turns),
-        OUTCOMES.index(outcome(status, episode.get("success", False))),
-        sum(present << bit for bit, present in enumerate(traits)),
-    )
+        len(tags),
+        OUTCOMES.index(ended),
+        traits,
+    ), tags
 
 
 def outcome(status: str, success: bool) -> str:

@@ -5,6 +5,7 @@ import hmac
 import json
 import logging
 import secrets
+import shlex
 import socket
 import threading
 from collections.abc import Mapping, Sequence
@@ -26,8 +27,10 @@ from agentgym.remote.wire import is_loopback, refusal
 from agentgym.util.image_files import image_type
 from agentgym.util.redaction import describe, redact
 from agentgym.util.settings import Settings, validate
+from agentgym.viewer.changes import ChangeQuery, changes_of
 from agentgym.viewer.episodes import Episodes, Query
-from agentgym.viewer.facts import Curves, facts_of, run_settings, state_of
+from agentgym.viewer.facts import Curves, facts_of, role_in_sweep, run_settings, state_of
+from agentgym.viewer.groups import GroupQuery, groups_of
 from agentgym.viewer.transcript import Vocabulary, find_vocabulary, transcript
 
 _HEADERS = {
@@ -66,11 +69,20 @@ class SourceReader:
     def overview(self, _: Mapping[str, str]) -> dict[str, Any]:
         facts = facts_of(self.source)
         has_curves = self.source.kind == "run" and self.source.part(METRICS_FILE)
-        curves = self._curves.read() if has_curves else {"curves": [], "warnings": []}
+        nothing: dict[str, Any] = {"curves": [], "warnings": [], "rising": []}
+        curves = self._curves.read() if has_curves else nothing
         return {**facts, **curves, "problems": facts["problems"] + curves.get("problems", [])}
 
     def episodes(self, asked: Mapping[str, str]) -> dict[str, Any]:
-        return self._episodes.page(validate(Query, asked))
+        return redact(self._episodes.page(validate(Query, asked)))
+
+    def groups(self, asked: Mapping[str, str]) -> dict[str, Any]:
+        query = validate(GroupQuery, asked)
+        selection, about = self._episodes.filtered(query)
+        return redact({**about, **groups_of(selection, query.by)})
+
+    def changes(self, asked: Mapping[str, str]) -> dict[str, Any]:
+        return redact(changes_of(self._episodes, validate(ChangeQuery, asked)))
 
     def episode(self, asked: Mapping[str, str]) -> dict[str, Any]:
         place = validate(_Place, asked)
@@ -78,9 +90,12 @@ class SourceReader:
         about = {"label": file.label, "update": file.update, "count": self._episodes.count(file)}
         if not reached:
             return {**about, "complete": False}
+        play = ["agentgym", "play", "--from", str(file.path), "--episode", str(place.number)]
         return {
             **about,
             "complete": True,
+            # A terminal acts on a control character that is pasted, even between quotes.
+            "play": shlex.join(play) if str(file.path).isprintable() else None,
             "episode": transcript(self._episodes.open(file, place.number), self._vocabulary),
             "group": self._episodes.group(file, place.number),
         }
@@ -108,7 +123,10 @@ class ViewerApi:
     def answer(self, route: str, asked: Mapping[str, str]) -> dict[str, Any] | bytes:
         if route == "sources":
             self.sources = sources = find_sources(self._paths)
-            listed = [{"name": n, "kind": s.kind, "state": state_of(s)} for n, s in sources.items()]
+            listed = [
+                {"name": name, "kind": role_in_sweep(each) or each.kind, "state": state_of(each)}
+                for name, each in sources.items()
+            ]
             return {"sources": listed}
         rest = dict(asked)
         name = rest.pop("source", "")
@@ -119,11 +137,11 @@ class ViewerApi:
         reader = self._reader(source)
         if route == "image":
             return reader.image(rest)
-        if route not in ("overview", "episodes", "episode"):
+        if route not in ("overview", "episodes", "episode", "groups", "changes"):
             raise AgentGymError(f"There is no route '{route}'.")
         with reader.lock:
             answer: dict[str, Any] = getattr(reader, route)(rest)
-        return redact(answer) if route == "episodes" else answer
+        return answer
 
 
 class ViewerServer:

@@ -1,14 +1,23 @@
 // The list of runs, and the view that the address names.
 
+import { showChanges, showPair } from "./changes.js";
 import { showEpisode } from "./episode.js";
 import { showEpisodes } from "./episodes.js";
+import { showFailures } from "./failures.js";
 import { showOverview } from "./overview.js";
-import { api, colour, fill, follow, html, link, problems } from "./page.js";
+import { api, fill, follow, html, kinds, link, problems } from "./page.js";
+import { firstView, sourceItems } from "./sources.js";
 
 const VIEWS = new Map(
-  Object.entries({ overview: showOverview, episodes: showEpisodes, episode: showEpisode }),
+  Object.entries({
+    overview: showOverview,
+    episodes: showEpisodes,
+    episode: showEpisode,
+    failures: showFailures,
+    changes: showChanges,
+    pair: showPair,
+  }),
 );
-const KINDS = { run: "Training runs", result: "Evaluations", episodes: "Episode files" };
 const main = document.querySelector("main");
 const find = document.getElementById("find");
 let sources = [];
@@ -28,8 +37,7 @@ function route() {
     document.title = `${asked.getAll("source").join(", ")} · AgentGym`;
     VIEWS.get(view)(main, asked, leave.signal);
   } else if (sources.length) {
-    const first = sources.find((each) => each.kind === "run") ?? sources[0];
-    location.replace(link(opening(first), { source: first.name }));
+    location.replace(firstView(sources));
   } else {
     const text =
       "There is no run, result or episode file here yet. New ones show up by themselves.";
@@ -37,39 +45,14 @@ function route() {
   }
 }
 
-const opening = (source) => (source.kind === "episodes" ? "episodes" : "overview");
-
 function listSources() {
-  const chosen = address().asked.getAll("source");
   const shown = sources.filter((each) =>
     each.name.toLowerCase().includes(find.value.toLowerCase()),
   );
-  const item = (source) => {
-    const { name, state } = source;
-    const place = chosen.indexOf(name);
-    const others = place < 0 ? [...chosen, name] : chosen.filter((each) => each !== name);
-    const onchange = () =>
-      others.length ? (location.hash = link("overview", { source: others })) : listSources();
-    const style = { "accent-color": colour(Math.max(place, 0)) };
-    return html(
-      "li",
-      { class: place >= 0 && "chosen" },
-      html("input", {
-        type: "checkbox",
-        checked: place >= 0,
-        "aria-label": `Compare ${name}`,
-        onchange,
-        style,
-      }),
-      html("a", { href: link(opening(source), { source: name }) }, name),
-      state && state !== "finished" && html("span", { class: "state", "data-kind": state }, state),
-    );
-  };
-  const groups = Object.entries(KINDS).map(([kind, title]) => {
-    const items = shown.filter((each) => each.kind === kind).map(item);
-    return items.length > 0 && [html("li", { class: "title" }, title), items];
-  });
-  fill(document.getElementById("sources"), groups);
+  const choose = (names) =>
+    names.length ? (location.hash = link("overview", { source: names })) : listSources();
+  const items = sourceItems(shown, address().asked.getAll("source"), choose);
+  fill(document.getElementById("sources"), items);
 }
 
 let started = false;
@@ -81,7 +64,8 @@ addEventListener("hashchange", () => {
 follow(
   () => api("sources"),
   (answer) => {
-    sources = answer.sources;
+    sources = answer.sources.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+    for (const { name, kind } of sources) kinds.set(name, kind);
     if (started && address().asked.has("source")) listSources();
     else route();
     started = true;

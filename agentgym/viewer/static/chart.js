@@ -47,14 +47,14 @@ function drawLine(line, x, y, smoothing) {
     line.x.flatMap((at, i) => (values[i] === null ? [] : `${x(at)},${y(values[i])}`));
   const stroke = (values, kind) =>
     svg("polyline", { class: kind, points: points(values).join(" ") });
-  const dotted = line.marked || line.x.length === 1;
+  const dotted = (line.marked && !line.faint) || line.x.length === 1;
   const band = line.low && [...points(line.low), ...points(line.high).reverse()].join(" ");
   const smooth = smoothing > 0 && !line.marked && line.x.length > 20;
   return svg(
     "g",
-    { class: "line", style: { color: line.colour } },
+    { class: `line ${line.faint ? "faint" : line.mean ? "mean" : ""}`, style: { color: line.colour } },
     band && svg("polygon", { class: "band", points: band }),
-    smooth && stroke(line.y, "raw"),
+    smooth && !line.faint && !line.mean && stroke(line.y, "raw"),
     stroke(smooth ? smoothed(line.y, smoothing) : line.y, line.marked ? "marked" : "plain"),
     dotted &&
       line.x.length <= 60 &&
@@ -97,7 +97,7 @@ export function chart(metric, title, unit, lines, smoothing) {
     for (const name of ["x1", "x2"]) cursor.setAttribute(name, x(at));
     cursor.setAttribute("visibility", "visible");
     const rows = points
-      .filter((point) => point.at === at)
+      .filter((point) => point.at === at && !point.line.faint)
       .map(({ line, value }) =>
         html("div", {}, swatch(line), line.name, html("b", {}, number(value, 4))),
       );
@@ -111,7 +111,7 @@ export function chart(metric, title, unit, lines, smoothing) {
   }
 
   function onclick(event) {
-    const { line, at } = nearest(near(event));
+    const { line, at } = nearest(near(event).filter((point) => !point.line.mean));
     line.open?.(at);
   }
 

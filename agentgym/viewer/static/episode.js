@@ -23,7 +23,7 @@ export function showEpisode(main, asked, signal) {
     file: asked.get("file"),
     number: Number(asked.get("number")),
   };
-  const top = heading(place.source, "episodes");
+  const top = heading({ source: place.source }, "episodes");
   const step = (by) => (location.hash = link("episode", { ...place, number: place.number + by }));
 
   function draw(answer) {
@@ -67,7 +67,7 @@ export function showEpisode(main, asked, signal) {
           ),
           groupTree(place.source, group, place.number),
         ),
-      turnsPanel(episode, place, answer.label === "train" && episode.status !== "error"),
+      turnsPanel(answer, place),
     );
     const onKey = ({ key, target, ctrlKey, metaKey }) => {
       if (ctrlKey || metaKey || target.closest("input, select")) return;
@@ -86,7 +86,7 @@ export function showEpisode(main, asked, signal) {
   );
 }
 
-function facts(episode) {
+export function facts(episode) {
   const returns = Object.entries(episode.returns);
   const pairs = [
     ["Outcome", badge(episode.outcome)],
@@ -96,6 +96,7 @@ function facts(episode) {
     ]),
     ["Environment", episode.env],
     ["Task", episode.task],
+    ...Object.entries(episode.columns).map(([name, value]) => [name, [value].flat().join(", ")]),
     ["Seed", episode.seed],
     ["Try", episode.repeat ? episode.repeat + 1 : null],
     ["Attempts", episode.attempts > 1 ? episode.attempts : null],

@@ -96,7 +96,8 @@ export const origin = ({ label, update }) =>
 export const badge = (text, kind = text) =>
   html("span", { class: "badge", "data-kind": kind }, text);
 export const problems = (texts) => texts.map((text) => html("p", { class: "problem" }, text));
-export const colour = (index) => `var(--series-${index % 8})`;
+export const colour = (index) =>
+  index < 8 ? `var(--series-${index})` : `oklch(0.65 0.14 ${(index * 137.5) % 360})`;
 
 export function table(head, rows, attributes = {}) {
   const titles = html(
@@ -131,14 +132,45 @@ export function folded(title, content) {
   return details;
 }
 
-export function heading(source, active, ...beside) {
-  const tab = (view, text) =>
-    html("a", { href: link(view, { source }), "aria-current": view === active && "page" }, text);
+/** A row that a click anywhere opens. */
+export function linkedRow(href, cells, kind = "") {
+  const onclick = (event) => event.target.closest("a") || (location.hash = href);
+  return row(cells, { class: `linked ${kind || ""}`, onclick });
+}
+
+const bounds = (result) => (Array.isArray(result.ci95) ? result.ci95 : []);
+export const range = (result) => bounds(result).map(percent).join(" to ");
+
+export function interval(result, shade = "var(--bar)") {
+  const [low, high] = bounds(result);
+  if (typeof result.success_rate !== "number" || high === undefined) return null;
+  const span = html("i", { style: { left: percent(low), width: percent(high - low) } });
+  const mark = html("b", { style: { left: percent(result.success_rate) } });
+  return html("div", { class: "interval", style: { color: shade } }, span, mark);
+}
+
+export const figureCard = (title, figure, ...rest) =>
+  html("div", { class: "card figure" }, html("small", {}, title), html("strong", {}, figure), rest);
+
+/** `grpo/seed-0` and `grpo/seed-1` are one variant. */
+export const variantOf = (name) => name.replace(/(?<=.)\/seed-\d+$/s, "");
+export const variantsOf = (names) => [...new Set(names.map(variantOf))];
+
+/** The kind of each source, by its name. */
+export const kinds = new Map();
+
+/** `filter` names the source. The rest of it goes along between the two views that have one. */
+export function heading(filter, active, ...beside) {
+  const { source } = filter;
+  const tab = (view, text, values = { source }) =>
+    html("a", { href: link(view, values), "aria-current": view === active && "page" }, text);
   const tabs = html(
     "div",
     { class: "tabs" },
     tab("overview", "Overview"),
-    tab("episodes", "Episodes"),
+    tab("episodes", "Episodes", filter),
+    tab("failures", "Failures", filter),
+    !["result", "episodes"].includes(kinds.get(source)) && tab("changes", "Before and after"),
   );
   return html("header", {}, html("h1", {}, source), beside, tabs);
 }

@@ -26,7 +26,8 @@ export function rewardText(parts, write) {
   return write(total(parts)) + (paid.some(([name]) => name !== "task") ? ` (${named})` : "");
 }
 
-export function turnsPanel(episode, place, trained) {
+export function turnsPanel({ episode, label, play }, place) {
+  const trained = label === "train" && episode.status !== "error";
   const players = [...new Set(episode.messages.map((each) => each.player))].sort();
   const drop = episode.dropped ? " dropped" : "";
   const list = html("div", { class: `turns${drop}` });
@@ -36,6 +37,7 @@ export function turnsPanel(episode, place, trained) {
     const view = {
       episode,
       place,
+      play,
       several: players.length > 1,
       exact: episode.decoded && chosen.mode === "tokens",
     };
@@ -182,9 +184,18 @@ function turnCard(view, turn, at) {
             html("pre", {}, turn.choices.join("\n")),
           ),
         turn.prompt && folded(`Its whole prompt: ${counted(turn.prompt.length, "message")}`, seen),
+        view.play && folded("Play again from this turn", () => command(`${view.play} --turn ${at}`)),
       ),
     ),
   ];
+}
+
+function command(text) {
+  const onclick = ({ target }) =>
+    navigator.clipboard.writeText(text).then(() => fill(target, "Copied"));
+  // A page that is not on loopback has no clipboard.
+  const copy = navigator.clipboard && html("button", { onclick }, "Copy");
+  return html("div", { class: "command" }, html("code", {}, text), copy);
 }
 
 function turnHead(view, turn, at) {
@@ -202,6 +213,7 @@ function turnHead(view, turn, at) {
     turn.invalid && badge("invalid"),
     turn.shortfall && badge(turn.shortfall.replace("_", " "), "invalid"),
     turn.tool_calls > 0 && badge(counted(turn.tool_calls, "tool call"), "tools"),
+    turn.tool_errors.length > 0 && badge("tool error", "invalid"),
     html("span", { class: "space" }),
     !turn.tokens &&
       turn.reply_tokens > 0 &&

@@ -13,14 +13,13 @@ from agentgym.util.atomic import locked
 from agentgym.viewer.transcript import find_vocabulary
 from agentgym_tools.browser.chromium import find_chromium
 from support import FIXTURES, SCRIPT, Says, play
-from support.viewing import exchange, png, viewer
+from support.viewing import HOSTILE, exchange, png, viewer
 
 pytestmark = pytest.mark.browser
 
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
 FIRST = "update-000001-train.jsonl.gz"
-HOSTILE = "<script>document.title='hit'</script><img src=x onerror=\"document.title='hit'\">"
 
 
 @pytest.fixture(scope="module")
@@ -47,20 +46,6 @@ def browser(chromium, runs, poker):  # Those first, as Playwright's loop would b
     expect.set_options(timeout=120_000)
     with sync_api.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=find_chromium())
-
-
-@pytest.fixture
-def page(browser):
-    """No test may end in a script error, a breach of the policy, or a request to elsewhere."""
-    page, faults = browser.new_page(), []
-    page.set_default_timeout(120_000)
-    page.on("pageerror", faults.append)
-    page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
-    own = ("http://127.0.0.1:", "data:")
-    page.on("request", lambda asked: asked.url.startswith(own) or faults.append(asked.url))
-    yield page
-    page.close()
-    assert faults == []
 
 
 def visit(page, client, view, **asked):
