@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import re
 import sys
 import warnings
@@ -11,7 +12,8 @@ from importlib import metadata
 from typing import Any, TypeGuard
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs import registration as gymnasium_ids
+from gymnasium.envs.registration import ENV_ID_RE, EnvSpec
 
 from agentgym.env.base import Env, Wrapper
 from agentgym.env.gymnasium import FromGymnasium, GymEnv
@@ -40,6 +42,7 @@ class Registration:
 _registry: dict[str, Registration] = {}
 _built_in: dict[str, Registration] = {}
 _from_plugins: dict[str, Registration] = {}
+_in_gymnasium: dict[str, EnvSpec] = {}
 
 
 def register(
@@ -54,17 +57,42 @@ def register(
     `entry` builds an `agentgym.Env` or a text `gymnasium.Env`. It is a class or function, or names
     one as `file.py:Name` or `package.module:Name`, to be imported on first use. `options` are
     defaults for its keyword arguments. Registering an id again replaces it.
+
+    `gymnasium.make` then takes the id too, unless it has an environment of its own by that name.
     """
     if not _ID.fullmatch(env_id):
         raise AgentGymError(f"'{env_id}' is not an id of the form family/name-v0.")
     _load_plugins()
     _registry[env_id] = Registration(env_id, entry, description, dict(options or {}))
+    _offer_to_gymnasium(env_id, _registry[env_id])
+
+
+def _offer_to_gymnasium(env_id: str, own: Registration | None = None) -> None:
+    """`own` travels to a vector environment's spawned workers, which know only the plugins' ids."""
+    owner = os.getpid()
+
+    def build(**options: Any) -> GymEnv:
+        return _make_for_gymnasium(env_id, own if os.getpid() != owner else None, options)
+
+    # An id that Gymnasium had first may be the very environment that this one wraps.
+    is_free = gymnasium.registry.get(env_id) in (None, _in_gymnasium.get(env_id))
+    if is_free and ENV_ID_RE.fullmatch(env_id):
+        gymnasium.registry[env_id] = _in_gymnasium[env_id] = EnvSpec(env_id, entry_point=build)
+
+
+def _make_for_gymnasium(env_id: str, sent: Registration | None, options: dict[str, Any]) -> GymEnv:
+    _load_plugins()
+    if sent:
+        _registry[env_id] = sent
+    if options.get("render_mode") is None:
+        options.pop("render_mode", None)
+    return make(env_id, **options)
 
 
 def make(env_id: str, /, **options: Any) -> GymEnv:
     """Build an environment from its id, or from `file.py:Class` or `package.module:Class`."""
     session = Session(env_factory(env_id, options))
-    name = "user/Env-v0" if ":" in env_id else env_id  # Gymnasium would reject a path.
+    name = env_id if ENV_ID_RE.fullmatch(env_id) and ":" not in env_id else "user/Env-v0"
     spec = EnvSpec(name, entry_point=functools.partial(make, env_id), kwargs=options)
     return GymEnv(session, spec)
 
@@ -224,17 +252,39 @@ def _find(env_id: str) -> Registration:
 _plugins_loaded = False
 
 
-def _load_plugins() -> None:
+def load_plugins_for_gymnasium() -> None:
+    """At the end of `import agentgym`, as Gymnasium looks for no plugins by itself.
+
+    If it was a plugin that began this import, that one is only half there. It is then loaded when
+    an id is next looked up, for which Gymnasium has no hook.
+    """
+    _load_plugins(may_wait=True)
+    if not _plugins_loaded:
+        find_spec = gymnasium_ids._find_spec
+
+        def find_after_loading(env_id: str) -> EnvSpec:
+            _load_plugins()
+            return find_spec(env_id)
+
+        gymnasium_ids._find_spec = find_after_loading
+
+
+def _load_plugins(may_wait: bool = False) -> None:
     global _plugins_loaded
     if _plugins_loaded:
         return
     _plugins_loaded = True  # Set first, as the plugins call `register`.
     for plugin in metadata.entry_points(group="agentgym.environments"):
         try:
-            known = set(_registry)
+            known = dict(_registry)
             plugin.load()()
             if plugin.module.startswith("agentgym_envs."):
-                _built_in.update({name: _registry[name] for name in _registry.keys() - known})
+                _built_in.update({k: v for k, v in _registry.items() if v is not known.get(k)})
         except Exception as error:  # One broken package must not take the others with it.
+            if may_wait:
+                _plugins_loaded = False
+                return
             warnings.warn(f"Plugin '{plugin.name}' failed to load: {describe(error)}", stacklevel=2)
     _from_plugins.update(_registry)
+    for env_id in _from_plugins:
+        _offer_to_gymnasium(env_id)

@@ -3,19 +3,25 @@
 import asyncio
 import functools
 import os
+import shutil
 import string
+import tempfile
 import threading
-from collections.abc import Callable, Coroutine
+import weakref
+from collections.abc import Callable, Coroutine, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import utils as vector
+from pydantic import ConfigDict, TypeAdapter
 
 from agentgym.env.base import Env, Observation, Step
 from agentgym.env.session import Session
 from agentgym.errors import AgentGymError
 from agentgym.util.seeding import PrivateRandom, derive_seed
-from agentgym.util.threads import call
+from agentgym.util.threads import call, run_sync
 
 T = TypeVar("T")
 _FACTS = ("system_prompt", "stop", "reads_thoughts", "num_tasks", "fork_kind", "side_effects")
@@ -25,6 +31,7 @@ class GymEnv(gymnasium.Env[Observation, str]):
     def __init__(self, session: Session, spec: EnvSpec | None) -> None:
         self._session = session
         self.spec = spec
+        self._is_started = False
         self.observation_space = ObservationSpace()
         self.action_space: ActionSpace = ActionSpace()
 
@@ -44,6 +51,7 @@ class GymEnv(gymnasium.Env[Observation, str]):
         super().reset(seed=seed)
         if seed is None:
             seed = int(self.np_random.integers(2**32))
+        self._is_started = True
         observation = _wait(self._session.reset(seed, (options or {}).get("task")))
         self.action_space.choices = tuple(observation.choices or ())
         return observation, {}
@@ -52,11 +60,12 @@ class GymEnv(gymnasium.Env[Observation, str]):
         step = _wait(self._session.step(action))
         self.action_space.choices = tuple(step.observation.choices or ())
         ended = bool(step.terminated), bool(step.truncated)
-        return step.observation, float(step.reward), *ended, dict(step.info)
+        return step.observation, float(step.reward), *ended, _copied(step.info)
 
     def fork(self) -> "GymEnv":
         """An independent copy of the episode so far. Raises `ForkError` if there can be none."""
         forked = GymEnv(_wait(self._session.fork()), self.spec)
+        forked._is_started = True
         forked.action_space.choices = self.action_space.choices
         forked.np_random.bit_generator.state = self.np_random.bit_generator.state
         return forked
@@ -66,7 +75,8 @@ class GymEnv(gymnasium.Env[Observation, str]):
         return _wait(self._session.expert())
 
     def close(self) -> None:
-        _wait(self._session.close())
+        # `AsyncVectorEnv` closes an unused one before it forks, which no thread should outlive.
+        (_wait if self._is_started else run_sync)(self._session.close())
 
 
 class ObservationSpace(gymnasium.Space[Observation]):
@@ -81,7 +91,7 @@ class ObservationSpace(gymnasium.Space[Observation]):
 
 
 class ActionSpace(gymnasium.Space[str]):
-    """Any text. `sample` draws from the current choices, if there are any."""
+    """Any text. `sample` draws from the choices that `mask` lists, or from the current ones."""
 
     choices: tuple[str, ...] = ()
 
@@ -89,12 +99,59 @@ class ActionSpace(gymnasium.Space[str]):
         return isinstance(x, str)
 
     def sample(self, mask: Any = None, probability: Any = None) -> str:
-        if self.choices:
-            return self.choices[self.np_random.integers(len(self.choices))]
+        if choices := self.choices if mask is None else tuple(mask):
+            return choices[self.np_random.integers(len(choices))]
         return _random_word(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ActionSpace)
+
+
+class _WorkerObservations(Sequence[Observation]):
+    """The latest from each worker of an `AsyncVectorEnv`, which by default wants shared memory.
+
+    Text and images have no fixed size, so each worker writes a temporary file instead.
+    """
+
+    def __init__(self, space: ObservationSpace, folder: str, n: int = 1) -> None:
+        self._files = tuple(Path(folder, str(index)) for index in range(n))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return tuple(self)[index]
+        return _codec().validate_json(self._files[index].read_bytes())
+
+    def __deepcopy__(self, memo: object) -> tuple[Observation, ...]:
+        """This is what `reset` and `step` return."""
+        return tuple(self)
+
+
+def _make_folder(space: ObservationSpace, n: int = 1, ctx: object = None) -> str:
+    return tempfile.mkdtemp(prefix="agentgym-vector-")
+
+
+def _write(space: ObservationSpace, index: int, value: Observation, folder: str) -> None:
+    Path(folder, str(index)).write_bytes(_codec().dump_json(value))
+
+
+@functools.cache
+def _codec() -> TypeAdapter[Any]:
+    config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+    return TypeAdapter(Observation | None, config=config)  # A bare dataclass takes no config.
+
+
+vector.create_shared_memory.register(ObservationSpace, _make_folder)
+vector.write_to_shared_memory.register(ObservationSpace, _write)
+vector.read_from_shared_memory.register(ObservationSpace, _WorkerObservations)
+
+
+def _copied(info: dict[str, Any]) -> dict[str, Any]:
+    """Gymnasium's users keep and change what they are given."""
+    return {key: _copied(each) if isinstance(each, dict) else each for key, each in info.items()}
 
 
 def _random_word(space: gymnasium.Space[Any]) -> str:
