@@ -101,11 +101,24 @@ def numbered_episodes(path: Path) -> Iterator[tuple[Path, int, Episode]]:
     if not files and path.name != "episodes" and not (path / "episodes").is_dir():
         raise AgentGymError(f"{path} holds no file of episodes, and no folder `episodes`.")
     for file in files:
-        for number, (place, record) in enumerate(episode_records(file)):
+        for number, (place, record) in enumerate(_records(file)):
             yield file, number, parse_episode(place, record, file.parent)
 
 
-def episode_records(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def read_episode(path: Path, number: int) -> tuple[Path, Episode]:
+    """The one at that place of a file, from 0. A folder will do if it holds just one file."""
+    files = episode_files(path.expanduser())
+    if len(files) != 1:
+        hint = f" Name one, such as {files[-1]}." if files else ""
+        raise AgentGymError(f"{path} holds {len(files)} files of episodes.{hint}")
+    count = 0
+    for count, (place, record) in enumerate(_records(files[0]), 1):
+        if count > number:
+            return files[0], parse_episode(place, record, files[0].parent)
+    raise AgentGymError(f"{files[0]} has {count:,} episodes, which count from 0.")
+
+
+def _records(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     in_result = (file.parent.parent / "result.json").exists()  # A kill leaves half a line.
     return read_records(file, growing=in_result)
 

@@ -105,7 +105,7 @@ def evaluate_suite(
         raise AgentGymError(f"max_cost must be 0 or more, not {max_cost!r}.")
     validate(Limits, limits or {})
     if save_file := _path(save):
-        _check_can_save(save_file, force)
+        check_can_save(save_file, force)
     if is_suite(suite):
         chosen, options = read_suite(suite), options or {}
     else:
@@ -128,7 +128,7 @@ def evaluate_suite(
     with ProgressBar(progress) as bar:
         for job, report in _Evaluation(tasks, loaded, _path(out), max_cost, bar, on_episode).jobs():
             if save_file:
-                _check_can_save(save_file, force)
+                check_can_save(save_file, force)
                 write_episodes(save_file, job.episodes())
             if report.result and report.result.truncated:
                 _warn_of_truncation(report, job.episodes())
@@ -138,7 +138,7 @@ def evaluate_suite(
     return reports
 
 
-def _check_can_save(file: Path, force: bool) -> None:
+def check_can_save(file: Path, force: bool) -> None:
     if file.is_dir():
         raise AgentGymError(f"{file} is a folder. --save takes a file, and --out a folder.")
     if os.path.lexists(file) and not force:

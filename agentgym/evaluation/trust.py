@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from agentgym.errors import AgentGymError
+from agentgym.util.redaction import restore
+
 _ROLES = ("answerer", "judge", "opponent", "patient", "user")
 _TEXT = ("prompt", "system_prompt")
 DATA = ("tasks", "corpus", "table", "data")
@@ -25,6 +28,23 @@ def needs_trust(env_id: str, options: Mapping[str, Any]) -> str | None:
         if text in _RISKY_WORDS or not _PLAIN.fullmatch(text):
             return text
     return None
+
+
+def trusted_options(
+    env_id: str, stored: Mapping[str, Any], given: Mapping[str, Any], trust: bool
+) -> dict[str, Any]:
+    """Stored options under the user's own. Without `trust`, raises if they would need it."""
+    # Where the actions run is for this machine to say, as the sandbox is its protection.
+    kept = {name: value for name, value in stored.items() if name != "runtime"}
+    if not isinstance(kept.get("sandbox"), dict):
+        kept.pop("sandbox", None)
+    theirs = without_backends({k: v for k, v in kept.items() if k not in given})
+    if not trust and (risk := needs_trust(env_id, theirs)):
+        raise AgentGymError(
+            f"A replay would load or call what the record names: {risk!r:.200}. "
+            "Add --trust to allow that."
+        )
+    return restore({**kept, **given}) if trust else {**kept, **given}
 
 
 def names_a_model(options: Mapping[str, Any]) -> bool:

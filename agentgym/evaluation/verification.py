@@ -25,7 +25,7 @@ from agentgym.evaluation.report import FORMAT_VERSION, Report, Setup, Slot, scor
 from agentgym.evaluation.trust import (
     leaves_the_sandbox,
     names_a_model,
-    needs_trust,
+    trusted_options,
     without_backends,
 )
 from agentgym.registry import env_factory
@@ -142,29 +142,22 @@ def _playable(report: Report, given: Mapping[str, Any], trust: bool) -> dict[str
     setup = report.setup
     if not setup.tasks_hash:
         raise NoReplayError("It has no episodes.")
-    # Where the actions run is for this machine to say, as the sandbox is its protection.
-    stored = {name: value for name, value in setup.options.items() if name != "runtime"}
-    if not isinstance(stored.get("sandbox"), dict):
-        stored.pop("sandbox", None)
-    theirs = without_backends({k: v for k, v in stored.items() if k not in given})
-    if not trust and (risk := needs_trust(setup.env, theirs)):
-        raise NoReplayError(
-            f"A replay would load or call what the result names: {risk!r:.200}. "
-            "Add --trust to allow that."
-        )
-    options = restore({**stored, **given}) if trust else {**stored, **given}
-    now, was = pin(setup.env, options), identity(setup.pinned)
-    if now != was:
-        before = was["options"] if isinstance(was.get("options"), dict) else {}
-        keys = [k for k in {**now["options"], **before} if now["options"].get(k) != before.get(k)]
-        raise NoReplayError(
-            f"What {', '.join(keys) or setup.env} names is missing, or is not what was played. "
-            "--data or --set can say where a file is now."
-        )
+    options = trusted_options(setup.env, setup.options, given, trust)
+    if change := changed_inputs(setup, options):
+        raise NoReplayError(f"{change}. --data or --set can say where a file is now.")
     return dict(without_backends(options))
 
 
-async def _other_grading(
+def changed_inputs(setup: Setup, options: Mapping[str, Any]) -> str:
+    now, was = pin(setup.env, options), identity(setup.pinned)
+    if now == was:
+        return ""
+    before = was["options"] if isinstance(was.get("options"), dict) else {}
+    keys = [k for k in {**now["options"], **before} if now["options"].get(k) != before.get(k)]
+    return f"What {', '.join(keys) or setup.env} names is missing, or is not what was played"
+
+
+async def grading_change(
     setup: Setup, factory: Callable[[], Env], options: Mapping[str, Any]
 ) -> str:
     """Why an honest record may not be what a replay gives here. Empty if it must be."""
@@ -196,7 +189,7 @@ async def _replay_all(
     wrong: list[str] = []
     unsure: list[str] = []
     replayed = 0
-    other_grading = await _other_grading(report.setup, factory, options)
+    other_grading = await grading_change(report.setup, factory, options)
 
     async def steps_of(episode: Episode) -> list[Step]:
         # When format 1 was written, every environment was given a reply's thoughts too.
@@ -341,10 +334,8 @@ def difference(episode: Episode, steps: list[Step]) -> str | None:
         if not episode.messages[turn.message].content.startswith(turn.action):
             return f"the action of turn {number} is not what the model said"
         penalized = turn is episode.turns[-1] and bool(episode.context)
-        if not _same(turn.rewards, earned, penalized):
-            return (
-                f"turn {number} is recorded with {_show(turn.rewards)}, and earns {_show(earned)}"
-            )
+        if found := reward_difference(number, turn, earned, penalized):
+            return found
         if step and turn.invalid != bool(step.info.get("invalid")):
             return f"turn {number} is recorded as {'invalid' if turn.invalid else 'valid'}"
         total += sum(earned.get(episode.players[0], {}).values())
@@ -362,6 +353,12 @@ def difference(episode: Episode, steps: list[Step]) -> str | None:
     if was.keys() != now.keys() or not _same({0: was}, {0: now}, False):
         return f"its scores are recorded as {given}, and are {scores}"
     return None
+
+
+def reward_difference(number: int, turn: Turn, earned: Rewards, penalized: bool) -> str | None:
+    if _same(turn.rewards, earned, penalized):
+        return None
+    return f"turn {number} is recorded with {_show(turn.rewards)}, and earns {_show(earned)}"
 
 
 def _actions(episode: Episode) -> list[Turn]:
