@@ -1,5 +1,7 @@
 """A gym and trainer for multi-turn LLM agents. The names here are the whole public interface."""
 
+from agentgym.comparison.api import compare
+from agentgym.comparison.report import Comparison
 from agentgym.contexts.base import Context
 from agentgym.env.actions import strip_reasoning
 from agentgym.env.base import AnswerKey, Env, Observation, Step, Wrapper
@@ -12,15 +14,16 @@ from agentgym.evaluation.api import evaluate, evaluate_suite
 from agentgym.evaluation.report import Report
 from agentgym.policies.actor import Actor
 from agentgym.policies.base import Policy, Reply, Request
-from agentgym.registry import make, register
+from agentgym.registry import load_plugins_for_gymnasium, make, register
 from agentgym.tasks import Task, read_tasks
 from agentgym.tasks.sources import TaskInfo
-from agentgym.training import Method, train
+from agentgym.training import Method, Run, train
 
 __all__ = [
     "Actor",
     "AgentGymError",
     "AnswerKey",
+    "Comparison",
     "Context",
     "Env",
     "Episode",
@@ -33,6 +36,7 @@ __all__ = [
     "Report",
     "Request",
     "Result",
+    "Run",
     "Step",
     "Task",
     "TaskInfo",
@@ -41,6 +45,7 @@ __all__ = [
     "Toolset",
     "Turn",
     "Wrapper",
+    "compare",
     "evaluate",
     "evaluate_suite",
     "make",
@@ -51,3 +56,5 @@ __all__ = [
     "tool",
     "train",
 ]
+
+load_plugins_for_gymnasium()

@@ -120,23 +120,28 @@ def weighted_rate(
     return mean, (max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half)))
 
 
-def paired_difference(strata: Sample, weights: Sequence[float]) -> tuple[float, Interval]:
-    """The weighted mean of per-task differences in success, which lie from -1 to 1.
+def paired_difference(
+    strata: Sample, weights: Sequence[float], bound: float = 1.0
+) -> tuple[float, Interval]:
+    """The weighted mean of per-task differences, which lie from `-bound` to `bound`.
 
-    As in Bonett and Price's interval, each side is granted one made-up win, shared out among the
-    strata. So a few tasks that all agree prove nothing.
+    As in Agresti and Min's interval, each side is granted half a made-up win, shared out among the
+    strata. So a few tasks that all agree prove nothing. That win is as large as the differences
+    that were seen: a whole one would swamp those of tasks that were tried many times.
     """
-    made_up, mean, centre, variance = 1 / len(strata), 0.0, 0.0, 0.0
+    made_up, mean, centre, variance = 0.5 / len(strata), 0.0, 0.0, 0.0
     for differences, weight in zip(strata, weights, strict=True):
         count = len(differences) + 2 * made_up
         shrunk = sum(differences) / count
-        squares = sum(each**2 for each in differences) + 2 * made_up - count * shrunk**2
+        squares = sum(each**2 for each in differences)
+        size = squares / sum(map(abs, differences)) if squares else 1.0
+        squares += 2 * made_up * size**2 - count * shrunk**2
         mean += weight * statistics.fmean(differences)
         centre += weight * shrunk
         variance += weight**2 * squares / (count - 1) / count
     degrees = sum(len(each) - 1 for each in strata)
     half = t_quantile(degrees) * math.sqrt(variance) if degrees else math.inf
-    return mean, (max(-1.0, min(mean, centre - half)), min(1.0, max(mean, centre + half)))
+    return mean, (max(-bound, min(mean, centre - half)), min(bound, max(mean, centre + half)))
 
 
 def iqm(scores: ArrayLike) -> float:

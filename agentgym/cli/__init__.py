@@ -8,20 +8,21 @@ from typing import Annotated
 
 import typer
 
-from agentgym.cli import environment, evaluate, installed, merge, results, train
+from agentgym.cli import environment, evaluate, installed, merge, play, results, train
 from agentgym.cli.terminal import TakesSet, TakesSettings, printable
 from agentgym.errors import AgentGymError
 from agentgym.util.redaction import redact_error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("list")(installed.list_all)
-app.command("play", cls=TakesSet)(environment.play)
+app.command("play", cls=TakesSet)(play.play)
 app.command("check", cls=TakesSet)(environment.check)
 app.command("serve", cls=TakesSet)(environment.serve)
 app.command("train", cls=TakesSettings)(train.train)
 app.command("merge")(merge.merge)
 app.command("eval", cls=TakesSet)(evaluate.evaluate)
 app.command("verify")(results.verify)
+app.command("compare")(results.compare)
 app.command("leaderboard")(results.leaderboard)
 app.command("view")(results.view)
 app.command("export")(results.export)

@@ -1,4 +1,4 @@
-"""The commands that read stored results: `verify`, `leaderboard`, `export` and `view`."""
+"""The commands that read stored results, from `verify` to `view`."""
 
 import contextlib
 import webbrowser
@@ -16,6 +16,8 @@ from agentgym.cli.terminal import (
     parse_options,
     printable,
 )
+from agentgym.comparison import api as comparison
+from agentgym.comparison.report import SHOWN_TASKS
 from agentgym.errors import AgentGymError
 from agentgym.evaluation import verification
 from agentgym.evaluation.folder import find_results
@@ -74,6 +76,37 @@ def verify(
             print(printable("\n  ".join([line, *verdict.problems])))
     if worst == "failed" or (strict and worst != "verified"):
         raise typer.Exit(1)
+
+
+def compare(
+    a: Annotated[
+        str,
+        typer.Argument(
+            metavar="A",
+            help="A result, a model's folder of results, a run, or a folder of runs named seed-N. "
+            "RUN:untrained and RUN:before are a run's earlier scores.",
+        ),
+    ],
+    b: Annotated[
+        str | None, typer.Argument(metavar="[B]", help="Without it, A's start and its end.")
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A suite's entry, or a run's set. Repeatable."),
+    ] = None,
+    shown: Annotated[
+        int, typer.Option(min=0, help="Won tasks to list for each set, and lost ones.")
+    ] = SHOWN_TASKS,
+    as_json: JsonOption = False,
+) -> None:
+    """Give B's paired difference from A, and the tasks that it won and lost."""
+    found = comparison.compare(a, b, only=only or ())
+    if as_json:
+        print(to_json(found).decode(), end="")
+        return
+    print(printable(found.as_text(shown)))
+    if shown and any(each.won or each.lost for each in found.sets):
+        print("\nTo open #N: agentgym view FILE, or agentgym play --from FILE --episode N")
 
 
 def leaderboard(

@@ -16,10 +16,7 @@ def episode_row(episode: Episode) -> dict[str, Any]:
     parts: Counter[str] = Counter()
     for turn in turns if scored else ():
         parts.update(turn.rewards.get(episode.players[0], {}))
-    texts = {
-        "opening": next((each.content for each in episode.messages if each.role == "user"), ""),
-        "last_action": turns[-1].action if turns else "",
-    }
+    texts = {"opening": opening_of(episode), "last_action": turns[-1].action if turns else ""}
     return {
         "env": episode.env,
         "task": episode.task,
@@ -38,11 +35,15 @@ def episode_row(episode: Episode) -> dict[str, Any]:
         "prompt_tokens": sum(turn.prompt_tokens for turn in turns),
         "reply_tokens": sum(turn.reply_tokens for turn in turns),
         # Before they are cut, which could leave half a secret.
-        **{name: _preview(text) for name, text in redact({"info": texts})["info"].items()},
+        **{name: preview(text) for name, text in redact({"info": texts})["info"].items()},
     }
 
 
-def _preview(text: str) -> str:
+def opening_of(episode: Episode) -> str:
+    return next((each.content for each in episode.messages if each.role == "user"), "")
+
+
+def preview(text: str, length: int = PREVIEW) -> str:
     """With both ends, as a question may stand before its instructions or after them."""
     text = " ".join(text.split())
-    return text if len(text) <= PREVIEW else f"{text[: PREVIEW // 2]} … {text[-PREVIEW // 2 :]}"
+    return text if len(text) <= length else f"{text[: length // 2]} … {text[-length // 2 :]}"

@@ -100,6 +100,10 @@ def content_of(name: str) -> str:
     return str(_pinned_text(name, ""))
 
 
+def hashed_facts(setup: Setup) -> dict[str, Any]:
+    return setup.model_dump(mode="json", include=_HASHED | _HASHED_IF_SET)
+
+
 def tasks_hash(setup: Setup) -> str:
     facts = setup.model_dump(mode="json", include=_HASHED)
     facts |= setup.model_dump(mode="json", include=_HASHED_IF_SET, exclude_defaults=True)

@@ -69,9 +69,7 @@ class Cell:
         if report.status != "complete":
             progress = f"It has {played} of {report.setup.planned} episodes. " if played else ""
             return f"{progress}{report.reason}".strip() or "It has not begun."
-        if not result.episodes or result.errors > MAX_ERROR_SHARE * played:
-            return f"{result.errors} of {played} episodes are errors. First: {result.first_error}"
-        return None
+        return too_many_errors(result)
 
     @property
     def tokens(self) -> float:
@@ -80,11 +78,18 @@ class Cell:
         return (used.prompt + used.reply) / max(1, self.result.episodes)
 
 
+def too_many_errors(result: Result) -> str | None:
+    played = result.episodes + result.errors
+    if not result.episodes or result.errors > MAX_ERROR_SHARE * played:
+        return f"{result.errors} of {played} episodes are errors. First: {result.first_error}"
+    return None
+
+
 def read_cells(
     folders: Iterable[ResultFolder], verdicts: Mapping[Path, Verification]
 ) -> list[Cell]:
     """A result that is given twice counts once, by its fuller copy."""
-    cells = [_read(folder, verdicts.get(folder.path)) for folder in folders]
+    cells = [read_cell(folder, verdicts.get(folder.path)) for folder in folders]
     _name_players(cells)
     editions: dict[str, list[dict[object, int]]] = defaultdict(list)
     for cell in cells:
@@ -107,15 +112,15 @@ def _completeness(cell: Cell) -> tuple[bool, int]:
     return cell.why_unranked is None, cell.result.episodes
 
 
-def _read(folder: ResultFolder, verdict: Verification | None) -> Cell:
+def read_cell(folder: ResultFolder, verdict: Verification | None) -> Cell:
     report, totals, games = folder.report(), Totals(), {}
     restricted, evidence = set(), {}
     needs_evidence = report.setup.repeatable and reads_unpinned_files(report.setup)
     remember(report.setup.options)  # A result of format 1 may hold a key.
     for episode in folder.episodes():
         totals.add(episode)
-        if needs_evidence and episode.scored and episode.turns:
-            evidence.update(_evidence(episode))
+        if needs_evidence:
+            evidence.update(evidence_of(episode))
         for turn in episode.turns:
             if turn.tokens and turn.tokens.allowed is not None:
                 restricted.add((turn.player + episode.repeat) % 2 if report.opponent else 0)
@@ -139,7 +144,9 @@ def _read(folder: ResultFolder, verdict: Verification | None) -> Cell:
     )
 
 
-def _evidence(episode: Episode) -> dict[object, int]:
+def evidence_of(episode: Episode) -> dict[object, int]:
+    if not (episode.scored and episode.turns):
+        return {}
     opening = episode.messages[: episode.turns[0].message]
     shown = [(each.content, each.images) for each in opening if not each.from_context]
     line = repr([episode.context, [turn.action for turn in episode.turns]])

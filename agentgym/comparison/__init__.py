@@ -1,0 +1,1 @@
+"""`agentgym compare`: two results or runs, paired by task or by training seed."""
