@@ -33,6 +33,7 @@ from agentgym.util.settings import read_yaml
 Compared = str | os.PathLike[str] | Result
 RUN_FORMAT = 2
 STAGES = ("untrained", "before", "after")
+_SETTINGS: tuple[str, ...] = ("sampling", "context")
 _LONGEST_OPENING = 10_000
 
 
@@ -217,7 +218,7 @@ def _of_run(run: Path, summary: _Summary, name: str, stage: str) -> SetScores:
         raise AgentGymError(f"{file} is empty.")
     recorded = dict((summary.measured_on or {}).get(name, {}))
     recorded.pop("tasks_and_seeds", None)  # The episodes show which ones differ.
-    settings = {key: recorded.pop(key) for key in ("sampling", "context") if key in recorded}
+    settings = {key: recorded.pop(key) for key in _SETTINGS if key in recorded}
     mode: Mode = "restricted" if result.restricted else "free"
     scores = SetScores(file, result, mode, recorded or _outline(run, first), settings)
     scores.read(read_episodes(file))

@@ -130,7 +130,7 @@ class _WorkerObservations(Sequence[Observation]):
         return tuple(self)
 
 
-def _make_folder(space: ObservationSpace, n: int = 1, ctx: object = None) -> str:
+def _make_folder(space: ObservationSpace, n: int = 1, ctx: object = None) -> Any:
     return tempfile.mkdtemp(prefix="agentgym-vector-")
 
 
@@ -146,7 +146,7 @@ def _codec() -> TypeAdapter[Any]:
 
 vector.create_shared_memory.register(ObservationSpace, _make_folder)
 vector.write_to_shared_memory.register(ObservationSpace, _write)
-vector.read_from_shared_memory.register(ObservationSpace, _WorkerObservations)
+vector.read_from_shared_memory.register(ObservationSpace, _WorkerObservations)  # type: ignore[arg-type]
 
 
 def _copied(info: dict[str, Any]) -> dict[str, Any]:

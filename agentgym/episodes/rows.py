@@ -17,6 +17,8 @@ def episode_row(episode: Episode) -> dict[str, Any]:
     for turn in turns if scored else ():
         parts.update(turn.rewards.get(episode.players[0], {}))
     texts = {"opening": opening_of(episode), "last_action": turns[-1].action if turns else ""}
+    # Before the texts are cut, which could leave half a secret.
+    texts, columns = redact({"info": [texts, episode.columns]})["info"]
     return {
         "env": episode.env,
         "task": episode.task,
@@ -34,8 +36,8 @@ def episode_row(episode: Episode) -> dict[str, Any]:
         "tool_calls": episode.executed_tool_calls,
         "prompt_tokens": sum(turn.prompt_tokens for turn in turns),
         "reply_tokens": sum(turn.reply_tokens for turn in turns),
-        # Before they are cut, which could leave half a secret.
-        **{name: preview(text) for name, text in redact({"info": texts})["info"].items()},
+        **{name: preview(text) for name, text in texts.items()},
+        **{f"columns.{name}": value for name, value in columns.items()},
     }
 
 

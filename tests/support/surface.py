@@ -18,12 +18,14 @@ from agentgym.adapters import trl, verl
 from agentgym.containers.pool import DockerSettings
 from agentgym.contexts import loading as contexts
 from agentgym.env.gymnasium import GymEnv
+from agentgym.evaluation.report import Reports
 from agentgym.evaluation.verification import Verification
 from agentgym.policies.loading import ModelsFile
 from agentgym.registry import is_registered_here, registrations
 from agentgym.runtime import SocketSettings
 from agentgym.suites import Suite
 from agentgym.training import recipes
+from agentgym.util.tabular import Tabular
 from agentgym.util.user_code import load_object, option_names
 from agentgym_envs.games.textarena.env import TextArenaEnv
 from agentgym_envs.tools.rewards import Attempt, Call
@@ -48,6 +50,7 @@ PYTHON = {
     "agentgym_tools.sandbox.SandboxSettings": SandboxSettings,
 }
 HANDED_OVER = {"make()": GymEnv, "attempt": Attempt, "attempt.calls[]": Call, "outcome": Outcome}
+HANDED_OVER |= {"evaluate_suite()": Reports, "table": Tabular}
 """Users get these, and do not build them."""
 NOT_BUILT_BY_USERS = (agentgym.Policy, agentgym.Context, Interpreter)
 INTERNAL = {
@@ -75,6 +78,7 @@ STORED = {
     "episode": agentgym.Episode,
     "result.json": agentgym.Report,
     "result": agentgym.Result,
+    "comparison": agentgym.Comparison,
     "verification.json": Verification,
     "state.json": RunState,
 }

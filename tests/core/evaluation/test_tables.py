@@ -36,6 +36,13 @@ def test_an_error_is_a_row_with_no_score():
     assert by_model.success.count().to_dict() == {"Wins": 3, "Crashes": 0}
 
 
+def test_a_tasks_columns_are_the_frames():
+    tasks = [{"question": f"Why {n}?", "answer": "so", "topic": "ab"[n % 2]} for n in range(4)]
+    result = agentgym.evaluate("tools/task-v0", "random", episodes=4, options={"tasks": tasks})
+    frame = result.episode_table().to_pandas().sort_values("task")
+    assert "".join(frame["columns.topic"]) == "abab"
+
+
 def test_a_table_holds_no_secret(monkeypatch):
     monkeypatch.setenv("MY_API_KEY", secret := "sk-test-4f9a7c21d8e6b305")
     result = agentgym.evaluate(GAME, Says(f"{'x' * 85} {secret} {'x' * 200}"), episodes=1)
