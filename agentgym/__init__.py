@@ -17,7 +17,7 @@ from agentgym.policies.base import Policy, Reply, Request
 from agentgym.registry import load_plugins_for_gymnasium, make, register
 from agentgym.tasks import Task, read_tasks
 from agentgym.tasks.sources import TaskInfo
-from agentgym.training import Method, Run, train
+from agentgym.training import Method, Run, sweep, train
 
 __all__ = [
     "Actor",
@@ -53,6 +53,7 @@ __all__ = [
     "read_tasks",
     "register",
     "strip_reasoning",
+    "sweep",
     "tool",
     "train",
 ]

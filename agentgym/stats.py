@@ -28,11 +28,11 @@ def t_quantile(degrees: int) -> float:
     return Z + sum(term / degrees**power for power, term in enumerate(terms, 1))
 
 
-def wilson_interval(successes: float, count: float) -> Interval:
+def wilson_interval(successes: float, count: float, z: float = Z) -> Interval:
     if count == 0:
         return 0.0, 1.0
-    centre = (successes + Z**2 / 2) / (count + Z**2)
-    half = Z * math.sqrt(successes * (count - successes) / count + Z**2 / 4) / (count + Z**2)
+    centre = (successes + z**2 / 2) / (count + z**2)
+    half = z * math.sqrt(successes * (count - successes) / count + z**2 / 4) / (count + z**2)
     return (centre - half if successes else 0.0), (centre + half if successes < count else 1.0)
 
 
@@ -90,6 +90,15 @@ def t_interval(values: Sequence[float]) -> Interval | None:
     mean = statistics.fmean(values)
     half = t_quantile(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
     return mean - half, mean + half
+
+
+def rates_interval(rates: Sequence[float]) -> Interval | None:
+    """The same for success rates. Near 0 and 1 they are skewed, which Wilson's form allows for."""
+    if not t_interval(rates):
+        return None
+    mean = statistics.fmean(rates)
+    size = mean * (1 - mean) * len(rates) / statistics.variance(rates)
+    return wilson_interval(mean * size, size, t_quantile(len(rates) - 1))
 
 
 def pass_at_k(tries: int, successes: int, k: int) -> float:

@@ -119,6 +119,47 @@ def _unused_folder(name: str) -> Path:
     return next(path for each in names if not (path := Path("runs", each)).exists())
 
 
+def sweep(
+    recipe: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    over: Mapping[str, Sequence[Any]] | None = None,
+    variants: Mapping[str, Mapping[str, Any]] | str | Path | None = None,
+    tune: Mapping[str, Sequence[Any]] | None = None,
+    seeds: Sequence[int] | None = None,
+    tune_seeds: Sequence[int] | None = None,
+    metric: str | None = None,
+    x: str | None = None,
+    threshold: float | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    jobs: int | None = None,
+    ray: str | None = None,
+    tune_only: bool = False,
+    dry_run: bool = False,
+) -> Any:
+    """Train variants of a recipe over seeds, as `agentgym sweep` does, and return the table.
+
+    `sweep("quickstart", over={"algorithm": ["grpo", "ppo"]}, seeds=[0, 1, 2], out="runs/first")`
+
+    A run that fails raises nothing. It is marked in the table, and listed in its `failed`.
+    """
+    refuse_while_loading("agentgym.sweep")
+    if not all(isinstance(each, Mapping | None) for each in (overrides, over, tune)):
+        raise AgentGymError('Give overrides, over and tune as dicts, such as {"updates": [5, 9]}.')
+    options = {"seeds": seeds, "tune_seeds": tune_seeds, "metric": metric, "x": x}
+    return trainer_function("sweep")(
+        None if recipe is None else os.fspath(recipe),
+        overrides or {},
+        {"over": over, "named": variants, "tune": tune},
+        {**options, "threshold": threshold, "jobs": jobs, "ray": ray},
+        None if out is None else Path(out).expanduser(),
+        resume,
+        dry_run,
+        tune_only,
+    )
+
+
 def recipes() -> dict[str, Path]:
     """Each installed recipe's file, by name."""
     files = [

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from agentgym.cli import environment, evaluate, installed, merge, play, results, train
+from agentgym.cli import environment, evaluate, installed, merge, play, results, sweep, train
 from agentgym.cli.terminal import TakesSet, TakesSettings, printable
 from agentgym.errors import AgentGymError
 from agentgym.util.redaction import redact_error
@@ -19,6 +19,7 @@ app.command("play", cls=TakesSet)(play.play)
 app.command("check", cls=TakesSet)(environment.check)
 app.command("serve", cls=TakesSet)(environment.serve)
 app.command("train", cls=TakesSettings)(train.train)
+app.command("sweep", cls=TakesSettings)(sweep.sweep)
 app.command("merge")(merge.merge)
 app.command("eval", cls=TakesSet)(evaluate.evaluate)
 app.command("verify")(results.verify)

@@ -1,6 +1,6 @@
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,15 +9,17 @@ from agentgym.cli.terminal import SetOption, printable
 from agentgym.episodes.metrics import Result
 from agentgym.util.settings import parse_assignments
 
+RecipeArguments = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="RECIPE [KEY=VALUE]...",
+        help="A recipe's name or a YAML file, then settings such as optimizer.lr=1e-4.",
+    ),
+]
+
 
 def train(
-    arguments: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="RECIPE [KEY=VALUE]...",
-            help="A recipe's name or a YAML file, then settings such as optimizer.lr=1e-4.",
-        ),
-    ] = None,
+    arguments: RecipeArguments = None,
     out: Annotated[
         Path | None, typer.Option(help="The run's folder. Default: runs/RECIPE.")
     ] = None,
@@ -32,14 +34,7 @@ def train(
     options: SetOption = None,
 ) -> None:
     """Train a model from a recipe."""
-    assignments = list(arguments or ())
-    named = assignments and (
-        "=" not in assignments[0] or assignments[0].endswith((".yaml", ".yml"))
-    )
-    recipe = assignments.pop(0) if named else None
-    overrides = parse_assignments(assignments)
-    for key, value in parse_assignments(options or ()).items():
-        overrides[f"env.options.{key}"] = value
+    recipe, overrides = parse_recipe(arguments, options)
     try:
         summary = training.train(recipe, overrides, out=out, resume=resume, dry_run=dry_run)
     except KeyboardInterrupt as interrupt:
@@ -55,3 +50,17 @@ def train(
     for stage in ("untrained", "before", "after"):
         if stage in summary:
             print(printable(f"{stage + ':':<11}{Result.model_validate(summary[stage])}"))
+
+
+def parse_recipe(
+    arguments: list[str] | None, options: list[str] | None
+) -> tuple[str | None, dict[str, Any]]:
+    assignments = list(arguments or ())
+    named = assignments and (
+        "=" not in assignments[0] or assignments[0].endswith((".yaml", ".yml"))
+    )
+    recipe = assignments.pop(0) if named else None
+    overrides = parse_assignments(assignments)
+    for key, value in parse_assignments(options or ()).items():
+        overrides[f"env.options.{key}"] = value
+    return recipe, overrides

@@ -58,6 +58,9 @@ class Comparison:
     controls: Sequence[Arm] = field(default_factory=tuple)
     """Reported beside the baseline, with no target."""
     tuning_seeds: Sequence[int] = (100, 101)
+    seeds: Sequence[int] = range(5)
+    budgets: Sequence[int] = ()
+    """At which the scores are reported. Without any, a run ends at the threshold."""
 
     def __post_init__(self) -> None:
         if len({len(arm.grid) for arm in self.arms}) > 1:

@@ -1,99 +1,137 @@
-"""One run of `agentgym.train`, in a process of its own that is ended once its cost is known."""
+"""A comparison as a sweep, and what its table says of the target."""
 
-import logging
-import multiprocessing
-import sys
-import tempfile
-import time
+import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import agentgym
+from agentgym_train.sweep.scores import Estimate, Seeds, cost_ratio, geometric
+from agentgym_train.sweep.table import SweepTable
 from comparisons.declaration import Arm, Comparison, Settings
-from comparisons.figures import Cost, Curve, cost_to_threshold, read_curve
-from run_metrics import whole_rows
+from comparisons.tiny_model import starting_model
 
-COMMON = {
-    "updates": 1_000_000,  # The budget ends a run.
-    "deterministic": True,
-    "model.device": "cpu",
-    "model.lora_rank": 0,
-    "sampling.rendering": "inline",
-    "limits.concurrency": 256,
-    "log.checkpoint_every": 1_000_000,
-    "log.episodes_every": 0,
-    "log.curve": False,
-    "log.progress": False,
-}
-
-# Workers are forked from a server that has paid for the imports and has started no threads.
-_PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(
-    ["agentgym_train.trainer", "transformers.models.llama.modeling_llama"]
-)
+RECIPE = Path(__file__).with_name("tiny.yaml")
+CURVES = Path(__file__).resolve().parents[2] / "docs" / "curves"
 
 
 @dataclass(frozen=True)
-class Run:
-    curve: Curve
-    cost: Cost
-    seconds: float
-    rows: list[dict[str, Any]]
+class Runner:
+    out: Path
+    jobs: int | None
+
+    def sweep(self, name: str, settings: Settings, **arguments: Any) -> SweepTable:
+        table = agentgym.sweep(RECIPE, settings, out=self.out / name, jobs=self.jobs, **arguments)
+        for each in table.failed if not arguments.get("tune_only") else ():
+            raise agentgym.AgentGymError(f"{each.run.name} failed: {each.failure}")
+        return table
+
+    def publish(self, name: str) -> None:
+        """Put that sweep's picture into the manual."""
+        shutil.copyfile(self.out / name / "curves.png", CURVES / f"{name}.png")
 
 
-def run(comparison: Comparison, arm: Arm, point: Settings, model: Path, seed: int) -> Run:
-    settings = {
-        **COMMON,
-        "model.name": str(model),
-        "env.id": comparison.start.env,
-        "env.options": comparison.start.options,
-        "seed": seed,
-        "eval.seed": seed,
-        **comparison.settings,
-        **arm.settings,
-        **point,
+def tune(runner: Runner, name: str, comparison: Comparison) -> dict[str, Any]:
+    variants = {arm.name: {**_arm(comparison, arm), "tune": arm.grid} for arm in comparison.arms}
+    stop = {f"stop.{comparison.score}": comparison.threshold}
+    table = _sweep(runner, f"{name}-tuning", comparison, stop, variants, tune_only=True)
+    return {"chosen": chosen_points(table), "grid": table.tuning()}
+
+
+def compare(runner: Runner, name: str, comparison: Comparison) -> dict[str, Any]:
+    variants = {}
+    for arm in (comparison.baseline, *comparison.controls, comparison.method):
+        if arm.chosen is None:
+            raise agentgym.AgentGymError(
+                f"{arm.name} has no chosen settings. Get them with --tune."
+            )
+        variants[arm.name] = {**_arm(comparison, arm), **arm.chosen}
+    stop = {} if comparison.budgets else {f"stop.{comparison.score}": comparison.threshold}
+    table = _sweep(runner, name, comparison, {**stop, "eval.halves": ["test"]}, variants)
+    *others, method = table.variants
+    against = {}
+    for other in others:
+        ratio, bound = cost_ratio(method.costs(table.sweep), other.costs(table.sweep))
+        if not ratio:
+            raise agentgym.AgentGymError("A run starts at the threshold, with nothing to learn.")
+        against[other.variant.name] = {"ratio": ratio.mean, "ci95": ratio.interval, "bound": bound}
+    headline = against[comparison.baseline.name]
+    return {
+        "met": meets(headline, comparison.target),
+        **headline,
+        **{key: getattr(comparison, key) for key in ("target", "score", "threshold", "cost")},
+        "seeds": table.sweep.seeds,
+        "against": against,
+        "arms": {each.variant.name: _figures(each, table, comparison) for each in table.variants},
     }
-    budget = arm.budget or comparison.budget
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        worker = _PROCESSES.Process(target=_train, args=(settings, folder))
-        worker.start()
-        started = time.monotonic()
-        try:
-            while True:
-                worker.join(0.25)
-                rows = whole_rows(folder / "run")
-                so_far = read_curve(rows, comparison.score, comparison.cost)
-                if curve := _finished(so_far, comparison.threshold, budget):
-                    break
-                if not worker.is_alive():
-                    raise agentgym.AgentGymError(f"The run of {arm.name} on seed {seed} failed.")
-        finally:
-            worker.kill()
-            worker.join()
-    cost = cost_to_threshold(curve, comparison.threshold, budget)
-    return Run(curve, cost, time.monotonic() - started, rows)
 
 
-def train(settings: Settings, folder: Path) -> dict[str, Any]:
-    """Into `folder/run`, with no recipe's settings under these. Returns the summary."""
-    logging.getLogger("agentgym").setLevel(logging.ERROR)  # Tuning makes runs collapse on purpose.
-    recipe = folder / "recipe.yaml"
-    recipe.write_text("description: A run of benchmarks/learning.py.\n")
-    return agentgym.train(recipe, settings, out=folder / "run")
+def meets(ratio: Mapping[str, Any], target: float) -> bool:
+    """A censored run of the method could have cost any amount, so it rules a claim out."""
+    return ratio["bound"] in ("estimate", "at least") and ratio["ratio"] >= target
 
 
-def _train(settings: Settings, folder: Path) -> None:
-    try:
-        train(settings, folder)
-    except agentgym.AgentGymError as error:
-        sys.exit(str(error))
+def chosen_points(table: SweepTable) -> dict[str, Settings]:
+    return {each.variant.name: each.point for each in table.variants}
 
 
-def _finished(curve: Curve, threshold: float, budget: int) -> Curve | None:
-    """Cut at the evaluation that settles the cost, so that timing leaves no trace."""
-    for count, (spent, score) in enumerate(curve, 1):
-        if score >= threshold or spent >= budget:
-            return curve[:count]
-    return None
+def plain(figure: Estimate | None, scale: float = 1) -> dict[str, Any]:
+    assert figure
+    return {"mean": scale * figure.mean, "ci95": [scale * end for end in figure.interval or ()]}
+
+
+def with_interval(figure: Mapping[str, Any], digits: int, key: str = "mean") -> str:
+    ends = " to ".join(f"{end:,.{digits}f}" for end in figure["ci95"] or ())
+    return f"{figure[key]:,.{digits}f} ({ends or 'all seeds agree'})"
+
+
+def describe(result: Mapping[str, Any]) -> str:
+    lines = [f"{result['cost']} to a {result['score']} of {result['threshold']:g} (95% interval)"]
+    for name, arm in result["arms"].items():
+        lines.append(f"  {name}: {with_interval(arm['cost'], 0)}, {arm['censored']} censored")
+        lines += [f"    at {n:,}: {with_interval(at, 3)}" for n, at in arm["at_budget"].items()]
+    for name, ratio in result["against"].items():
+        lines.append(f"{name} spends {with_interval(ratio, 2, 'ratio')} times: {ratio['bound']}")
+    lines.append(f"The target of {result['target']:g} is {'met' if result['met'] else 'missed'}.")
+    return "\n".join(lines)
+
+
+def _arm(comparison: Comparison, arm: Arm) -> Settings:
+    return {**arm.settings, f"stop.{comparison.cost}": arm.budget or comparison.budget}
+
+
+def _sweep(
+    runner: Runner, name: str, comparison: Comparison, more: Settings, variants: Any, **mode: bool
+) -> SweepTable:
+    start = comparison.start
+    settings = {
+        "model": str(starting_model(start)),
+        "env.id": start.env,
+        "env.options": start.options,
+    }
+    return runner.sweep(
+        name,
+        {**settings, **comparison.settings, **more},
+        variants=variants,
+        seeds=list(comparison.seeds),
+        tune_seeds=list(comparison.tuning_seeds),
+        metric=comparison.score,
+        x=comparison.cost,
+        threshold=comparison.threshold,
+        **mode,
+    )
+
+
+def _figures(seeds: Seeds, table: SweepTable, comparison: Comparison) -> dict[str, Any]:
+    costs, spent = seeds.costs(table.sweep).values(), [each.spent() for each in seeds.scored]
+    budgets = [n for n in comparison.budgets if all(s[comparison.cost] >= n for s in spent)]
+    return {
+        "settings": seeds.variant.settings,
+        "start": plain(seeds.score(comparison.score, stage="before")),
+        "cost": plain(geometric([cost.spent for cost in costs])),
+        "by_seed": [round(cost.spent) for cost in costs],
+        "censored": sum(not cost.reached for cost in costs),
+        "at_budget": {n: plain(seeds.scores_at(table.sweep, n)) for n in budgets},
+        "spent": {unit: sum(each[unit] for each in spent) / len(spent) for unit in spent[0]},
+    }

@@ -14,7 +14,7 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(BENCHMARKS)
-    from comparisons import archer, arpo, arpo_replay, contexts
+    from comparisons import archer, arpo, arpo_replay, contexts, runs
     from comparisons.declaration import Comparison
 
 each_comparison = pytest.mark.parametrize(
@@ -56,3 +56,12 @@ def test_the_trainer_accepts_every_context(task):
         settings = {"env.id": task.start.env, "context": context, **task.settings}
         config = load_config("grpo", {**settings, **task.chosen[context["name"]]})
         assert config.context.name == context["name"]
+
+
+@pytest.mark.parametrize(
+    ("bound", "met"),
+    [("estimate", True), ("at least", True), ("at most", False), ("unknown", False)],
+)
+def test_a_censored_run_of_the_method_rules_a_claim_out(bound, met):
+    assert runs.meets({"ratio": 3, "bound": bound}, target=2) == met
+    assert not runs.meets({"ratio": 3, "bound": bound}, target=5)

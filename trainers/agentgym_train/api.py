@@ -16,7 +16,7 @@ from agentgym_train.config.settings import ModelSettings, SamplingSettings
 from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.interrupts import stop_requests
 from agentgym_train.run.preparation import model_folder, prepare_state, unused_folder
-from agentgym_train.run.state import STATE_FILE, read_state
+from agentgym_train.run.state import STATE_FILE, RunState, read_state
 
 
 def train(
@@ -35,28 +35,27 @@ def train(
     extras.require("train")
     folder = RunFolder(out or unused_folder(str(recipe)))
     state, last = prepare_state(recipe, overrides, folder, resume), folder.last_checkpoint()
-    config = state.config
+    if not only_plan:
+        return run(state, folder, last)
 
-    from agentgym_train.algorithms.hooks import Hooks
-    from agentgym_train.cluster.session import ray_session
-    from agentgym_train.data import demonstrations
-    from agentgym_train.run.base_model import stand_alone
-    from agentgym_train.run.holdout import Curriculum
     from agentgym_train.run.preflight import memory
-    from agentgym_train.run.preflight.checks import check_algorithm, check_requirements, dry_run
+    from agentgym_train.run.preflight.checks import check_algorithm
+
+    check_algorithm(state.config)
+    return memory.report(state.config, "hardware" in overrides, is_resumed=bool(last))
+
+
+def run(state: RunState, folder: RunFolder, last: Path | None) -> dict[str, Any]:
+    """`last` is the checkpoint that the state was read from."""
+    from agentgym_train.cluster.session import ray_session
+    from agentgym_train.run.base_model import stand_alone
+    from agentgym_train.run.preflight.checks import check_run
     from agentgym_train.run.worker import TrainWorker
     from agentgym_train.sampling.vllm.launch import server_urls
     from agentgym_train.trainer import run_rank_zero
 
-    if only_plan:
-        check_algorithm(config)
-        return memory.report(config, "hardware" in overrides, is_resumed=bool(last))
-    holdout = run_sync(check_requirements(state))
-    check_algorithm(config)
-    Curriculum(holdout, Hooks(config.method)).check()
-    examples = [] if state.before else demonstrations.read(config.warmup)
-    run_sync(dry_run(state))
-    memory.check_memory(config, is_resumed=bool(last))
+    config = state.config
+    holdout, examples = check_run(state, is_resumed=bool(last))
     with ExitStack() as cleanup:
         cleanup.enter_context(folder.locked())
         if folder.last_checkpoint() != last:

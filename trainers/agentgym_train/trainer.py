@@ -64,13 +64,15 @@ class Trainer:
         needs_new_baseline = await self.evaluator.baseline.resume() and state.before
         if state.before is None:
             await self.warm_up(examples)
+            if config.stop.after_warmup:
+                return
             await self.begin_rl()
             await self.evaluate()
 
         self.monitor.bar.start("Training", config.updates, state.update)
         if needs_new_baseline or self.evaluator.is_due:  # The last start may have ended in it.
             await self.evaluate()
-        while state.update < config.updates and not self.stop.is_set():
+        while not self.evaluator.is_last and not self.stop.is_set():
             await self.step()
             if self.evaluator.is_due:
                 await self.evaluate()
@@ -78,7 +80,7 @@ class Trainer:
                 await self.save()
         await self.save()
         self.monitor.draw()
-        if state.update < config.updates:
+        if not self.evaluator.is_last:
             raise StoppedError
 
     async def step(self) -> None:

@@ -74,7 +74,7 @@ def _fits(pattern: str, env: Mapping[str, Any]) -> bool:
 
 def load_config(recipe: str, overrides: Mapping[str, Any], run: Path | None = None) -> Config:
     """For a `run` that is resumed, code that has moved with it is found."""
-    overrides = _storable(overrides, "")
+    overrides = storable(overrides, "")
     chain = _read(recipe, None, MAX_BASES)
     files = [file for _, file in chain]
     merged = _merge_all([*(file.settings for file in files), overrides])
@@ -89,6 +89,12 @@ def load_config(recipe: str, overrides: Mapping[str, Any], run: Path | None = No
     return validate(Config, _with_moved_code(merged, run), places)
 
 
+def combine(*overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """As one set of overrides, in which the later ones win."""
+    items = (item for each in overrides for item in storable(each, "").items())
+    return functools.reduce(_overlay, (_nest(str(key), value) for key, value in items), {})
+
+
 def recipe_digest(recipe: str | None) -> int | None:
     """None for an installed recipe, which may change with a release."""
     if recipe is None or recipe in recipes():
@@ -97,7 +103,7 @@ def recipe_digest(recipe: str | None) -> int | None:
 
 
 def with_overrides(config: Config, overrides: Mapping[str, Any], run: Path | None = None) -> Config:
-    merged = _merge(config.model_dump(), _storable(overrides, ""))
+    merged = _merge(config.model_dump(), storable(overrides, ""))
     return validate(Config, _with_moved_code(merged, run))
 
 
@@ -107,15 +113,15 @@ def _with_moved_code(settings: dict[str, Any], run: Path | None) -> Any:
     return with_moves(settings, {old: new for old, new in moves.items() if ".py:" in old})
 
 
-def _storable(value: Any, key: str) -> Any:
+def storable(value: Any, key: str) -> Any:
     """With each class as its reference."""
     if isinstance(value, Mapping):
         return {
-            _storable(name, key): _storable(below, f"{key}.{name}".lstrip("."))
+            storable(name, key): storable(below, f"{key}.{name}".lstrip("."))
             for name, below in value.items()
         }
     if isinstance(value, list | tuple):
-        return [_storable(each, key) for each in value]
+        return [storable(each, key) for each in value]
     if isinstance(value, type):
         return reference_to(value)
     if not isinstance(value, str | Real | os.PathLike | None):

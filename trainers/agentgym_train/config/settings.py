@@ -110,6 +110,22 @@ class EvalSettings(Settings):
     hold_out: float | None = Field(None, ge=0, lt=1)
     context: ContextChanges = Field(default_factory=dict)
     sets: dict[Name, EvalSetSettings] = Field(default_factory=dict)
+    halves: list[Literal["validation", "test"]] | None = None
+
+
+class StopSettings(Settings):
+    """What ends a run before its last update."""
+
+    episodes: int | None = Field(None, ge=1)
+    tokens: int | None = Field(None, ge=1)
+    tool_calls: int | None = Field(None, ge=1)
+    success_rate: float | None = Field(None, gt=0, le=1)
+    mean_return: float | None = None
+    after_warmup: bool = False
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return self.model_dump(include={"success_rate", "mean_return"}, exclude_none=True)
 
 
 class LogSettings(Settings):
@@ -139,6 +155,7 @@ class Config(Settings):
     optimizer: OptimizerSettings = OptimizerSettings()
     warmup: WarmupSettings = WarmupSettings()
     eval: EvalSettings = EvalSettings()
+    stop: StopSettings = StopSettings()
     limits: Limits = Limits()
     log: LogSettings = LogSettings()
     vllm: VllmSettings | None = None
@@ -165,6 +182,14 @@ class Config(Settings):
                 "Training needs sampling.temperature above 0. For greedy scores, set "
                 "eval.temperature=0."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _can_stop_and_halve(self) -> Self:
+        if self.stop.after_warmup and not self.warmup.source:
+            raise ValueError("stop.after_warmup needs a warm-up. Set warmup.source.")
+        if self.eval.halves and "validation" in self.eval_sets().keys() - {self.halved_set}:
+            raise ValueError("There is a set named validation, so eval.halves has no use.")
         return self
 
     @model_validator(mode="after")
@@ -215,6 +240,11 @@ class Config(Settings):
     def detached(self) -> bool:
         """Whether something other than the learner's own model plays."""
         return self.off_policy or self.cluster.uses_ray or self.model.offload
+
+    @property
+    def halved_set(self) -> str:
+        """The one whose place `eval.halves` take."""
+        return "test" if "test" in self.eval_sets() else next(iter(self.eval_sets()))
 
     def algorithm_as(self, settings: type[A]) -> A:
         """The same as `algorithm`, for a type checker."""

@@ -61,7 +61,7 @@ def read_checkpoint(folder: Path, algorithm: Algorithm, state: RunState) -> None
         learner.optimizer.load_state_dict(load_file(folder / OPTIMIZER))
         if learner.ranks.size == 1:  # It serves only an exact resume.
             learner.forward.load_state_dict(load_file(folder / JOURNAL))
-        if algorithm.has_state:
+        if algorithm.has_state and state.before:  # A warm-up may be another algorithm's.
             tensors = _renamed(load_file(folder / ALGORITHM), state.moves)
             algorithm.load_state_dict(AlgorithmState(tensors, _buffered(folder, state)))
     except (OSError, SafetensorError) as error:

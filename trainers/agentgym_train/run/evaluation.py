@@ -26,6 +26,7 @@ from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.holdout import Holdout
 from agentgym_train.run.interrupts import unless_stopped
 from agentgym_train.run.monitor import Monitor
+from agentgym_train.run.spending import has_reached_score, share_spent
 from agentgym_train.run.state import Conditions, Evaluation, RunState, read_state
 
 logger = logging.getLogger("agentgym")
@@ -48,10 +49,20 @@ class Evaluator:
         self.baseline = Baseline(state, folder, plan)
 
     @property
-    def is_due(self) -> bool:
+    def is_last(self) -> bool:
+        """Whether no update follows the present one."""
         state, config = self._state, self._state.config
-        every, update = config.eval.every, state.update
-        due = update >= config.updates or (every and update % every == 0)
+        return (
+            state.update >= config.updates
+            or share_spent(config, self._monitor.rows) >= 1
+            or has_reached_score(config, state.latest)
+        )
+
+    @property
+    def is_due(self) -> bool:
+        state = self._state
+        every, update = state.config.eval.every, state.update
+        due = self.is_last or (every and update % every == 0)
         return bool(due and state.latest and state.latest.update != update)
 
     async def evaluate(self, stop: threading.Event, untrained: bool = False) -> Evaluation:

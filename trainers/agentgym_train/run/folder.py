@@ -4,7 +4,7 @@ import itertools
 import logging
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,13 @@ from agentgym.util.atomic import (
 from agentgym.util.files import read_records
 from agentgym.util.image_files import FOLDER as IMAGES
 from agentgym.util.redaction import to_json
-from agentgym.util.settings import dump_yaml
+from agentgym.util.settings import dump_yaml, read_yaml
 from agentgym_train.config.settings import Config
 from agentgym_train.run.state import STATE_FILE, RunState, read_state, update_name
 
 _EPISODES = re.compile(r"update-(\d{6,})-(train|selection|(eval|untrained)-[\w-]+)\.jsonl\.gz")
 _NAME = re.compile(r"(warmup|update)-(\d{6}|[1-9]\d{6,})")
+_BEFORE_A_CHECKPOINT = ("untrained", "warmup", "selection", "eval")
 logger = logging.getLogger("agentgym")
 
 
@@ -47,6 +48,28 @@ class RunFolder:
 
     def last_checkpoint(self) -> Path | None:
         return last_checkpoint(self.path)
+
+    def has_only_started(self) -> bool:
+        """Whether it holds a run that died before its first checkpoint, with nothing to lose."""
+        if not (self.config_file.is_file() and self.metrics_file.is_file()):
+            return False
+        if not read_yaml(self.config_file).keys() >= {"version", "env", "algorithm", "warmup"}:
+            return False  # Another program's.
+        rows = self.read_metrics()
+        if (
+            self.summary_file.exists()
+            or (self.path / "best").exists()
+            or any(row.get("kind") not in _BEFORE_A_CHECKPOINT or row.get("update") for row in rows)
+        ):
+            raise AgentGymError(
+                f"{self.path} holds a run whose checkpoints are gone. Put them back, or choose "
+                "another --out."
+            )
+        return True
+
+    def read_metrics(self) -> Iterator[dict[str, Any]]:
+        if self.metrics_file.exists():
+            yield from (row for _, row in read_records(self.metrics_file, growing=True))
 
     def kept_checkpoints(self, state: RunState) -> list[Path]:
         paths = (self.path / "checkpoints" / name for name in sorted({*state.links.values()}))
@@ -75,9 +98,8 @@ class RunFolder:
 
     def rewind(self, state: RunState) -> list[dict[str, Any]]:
         """Drop what was written after the checkpoint, and return the metrics that remain."""
-        stored = read_records(self.metrics_file, growing=True) if self.metrics_file.exists() else ()
         try:
-            rows = [row for _, row in itertools.islice(stored, state.metrics_rows)]
+            rows = list(itertools.islice(self.read_metrics(), state.metrics_rows))
         except AgentGymError as error:
             raise AgentGymError(f"{error} That file is damaged. Delete it to go on.") from error
         for folder in ("checkpoints", "episodes", "episodes/images"):

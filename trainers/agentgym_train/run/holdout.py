@@ -7,8 +7,9 @@ from typing import Any
 
 from agentgym.errors import AgentGymError
 from agentgym.evaluation.plan import evaluation_specs, with_test_split
-from agentgym.evaluation.task_list import MIN_HELD_OUT, TaskList, list_tasks
+from agentgym.evaluation.task_list import MIN_HELD_OUT, Key, TaskList, key_of, list_tasks
 from agentgym.rollout.spec import RolloutSpec
+from agentgym.util.seeding import derive_seed
 from agentgym.util.threads import run_sync
 from agentgym_train.algorithms.hooks import Hooks
 from agentgym_train.config.settings import Config, EnvSettings
@@ -28,6 +29,8 @@ STAGES_TRIED = 16
 class EvalSet:
     rollouts: list[RolloutSpec]
     scored_on: str
+    keys: set[Key]
+    """Of its tasks. Sets that share none have no task in common."""
 
 
 @dataclass(frozen=True)
@@ -82,9 +85,19 @@ async def hold_out(state: RunState) -> Holdout:
     own, eval_sets = [(lists[name], reserved[name]) for name in lists], {}
     for name, tasks in sets.items():
         seen.search(tasks, () if has_begun else files_learned_from(config))
-        eval_sets[name] = chosen = await _eval_set(config, name, tasks, own, trained, seen)
-        if chosen.scored_on != TRAINING_TASKS:
-            held.keys |= tasks.keys_of(r.task for r in chosen.rollouts if r.task is not None)
+        among = None
+        if config.eval.hold_out != 0 and len(tasks.groups) > 1:
+            among = _unseen(name, tasks, own, trained, seen)
+        met = Seen(trained.keys | seen.keys, is_complete=seen.is_complete)
+        for label, (numbers, seed) in _parts(config, name, tasks, among, trained).items():
+            chosen = await _eval_set(config, name, tasks, numbers, seed, trained, met)
+            eval_sets[label] = chosen
+            if chosen.scored_on != TRAINING_TASKS:
+                held.keys |= tasks.keys_of(r.task for r in chosen.rollouts if r.task is not None)
+    # The first set picks the best checkpoint, which the test set must not.
+    eval_sets = {
+        name: eval_sets[name] for name in [*sorted(config.eval.halves or ())[::-1], *eval_sets]
+    }
     held.keys -= trained.keys
     seen.keys |= trained.keys
     return Holdout(config, seen, lists, reserved, eval_sets, held)
@@ -121,23 +134,39 @@ def _holds(outer: TaskList, inner: TaskList) -> bool:
     return 0 < inner.count == len(inner.having(outer.keys_of()))
 
 
+def _parts(
+    config: Config, name: str, tasks: TaskList, among: list[int] | None, trained: Seen
+) -> dict[str, tuple[list[int] | None, int]]:
+    """The tasks and the seed of a set, or of its halves."""
+    seed = config.eval.seed
+    if not config.eval.halves or name != config.halved_set:
+        return {name: (among, seed)}
+    wanted = set(among or range(tasks.count))
+    if any(trained.has_task(tasks, number) for number in wanted):
+        wanted = set()  # None is new to the model, so each half plays them all, on its own seeds.
+    groups = [part for group in tasks.groups if (part := [n for n in group if n in wanted])]
+    test, validation = list[int](), list[int]()
+    for group in groups if len(groups) > 1 else ([number] for number in sorted(wanted)):
+        min(test, validation, key=len).extend(group)
+    halves = {
+        "validation": (sorted(validation or test) or None, derive_seed("validation", seed)),
+        "test": (sorted(test) or None, seed),
+    }
+    return {half: halves[half] for half in config.eval.halves}
+
+
 async def _eval_set(
     config: Config,
     name: str,
     tasks: TaskList,
-    sources: Sequence[tuple[TaskList, Collection[int]]],
+    among: list[int] | None,
+    seed: int,
     trained: Seen,
-    earlier: Seen,
+    seen: Seen,
 ) -> EvalSet:
-    """`trained` is what this run draws, and `earlier` all else that the model learns or has."""
-    among = None
-    if config.eval.hold_out != 0 and len(tasks.groups) > 1:
-        among = _unseen(name, tasks, sources, trained, earlier)
+    """`trained` is what this run draws, and `seen` all that the model learns or has."""
     count, context = config.eval_sets()[name][1], config.eval_context(name)
-    rollouts = await evaluation_specs(
-        tasks.env, tasks.options, count, config.eval.seed, context, among=among
-    )
-    seen = Seen(trained.keys | earlier.keys, is_complete=earlier.is_complete)
+    rollouts = await evaluation_specs(tasks.env, tasks.options, count, seed, context, among=among)
     is_familiar = tasks.origin in seen.keys
     if not tasks.count:
         taught = any(seen.has_seed(tasks, each.seed) for each in rollouts)
@@ -151,7 +180,8 @@ async def _eval_set(
         label = TRAINING_TASKS
     else:
         label = HELD_OUT if seen.can_rule_out(tasks) else UNKNOWN
-    return EvalSet(rollouts, label)
+    by_seed = {key_of(tasks.key.hex(), each.seed) for each in rollouts}
+    return EvalSet(rollouts, label, tasks.keys_of(among) if tasks.count else by_seed)
 
 
 def _unseen(

@@ -62,6 +62,11 @@ class Monitor:
             self.folder.write_episodes(update, "train", collected.played)
         if self.config.algorithm.success_filter:
             metrics["kept_groups"] = len(collected.groups)
+        inherited = (
+            turn for e in collected.played for turn in e.turns[: e.inherited_turns] if e.scored
+        )
+        if tokens := sum(turn.reply_tokens for turn in inherited):
+            metrics["inherited_tokens"] = tokens
         if self.config.staleness:
             versions = (turn.policy_version for e in collected.played for turn in e.turns)
             metrics["versions_behind"] = version - min(versions, default=version)
@@ -178,10 +183,13 @@ def _wandb(config: Config, folder: Path, cleanup: ExitStack) -> Tracker:
     if not marker.exists():
         drawn = derive_seed(str(folder.resolve()), folder.stat().st_mtime_ns)
         write_atomically(marker, f"{drawn:x}".encode())
+    name = folder.resolve().name
+    variant = folder.resolve().parent.name if name == f"seed-{config.seed}" else None
     try:
         run = wandb.init(
             project=config.log.wandb,
-            name=folder.resolve().name,
+            name=f"{variant}/{name}" if variant else name,
+            group=variant,
             id=marker.read_text(),
             resume="allow",
             dir=folder,

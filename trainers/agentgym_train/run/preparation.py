@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from agentgym.errors import AgentGymError, suggest
-from agentgym.util.files import read_records
 from agentgym.util.redaction import identity, remember, restore
-from agentgym.util.settings import read_yaml, validate
+from agentgym.util.settings import validate
 from agentgym.util.user_code import absolute_reference
 from agentgym_train.config.moved_files import find_all_moved, find_moved, with_moves
 from agentgym_train.config.recipe import load_config, recipe_digest, with_overrides
@@ -30,6 +29,7 @@ _FIXED = (
     "algorithm.name",
     *(f"warmup.{name}" for name in WarmupSettings.model_fields if name != "lr"),
     "eval.sets",
+    "eval.halves",
     "model.name",
     "model.lora_rank",
     "model.lora_alpha",
@@ -40,7 +40,6 @@ _FIXED = (
 )
 """What the stored weights and scores depend on, so a resumed run cannot change it."""
 _LEFTOVER = re.compile(r"\.|vllm-\d+\.log$")
-_BEFORE_A_CHECKPOINT = ("untrained", "warmup", "selection", "eval")
 
 
 def unused_folder(recipe: str) -> Path:
@@ -61,16 +60,42 @@ def prepare_state(
         return _resumed_state(read_state(checkpoint), recipe, overrides, folder)
     if checkpoint:
         raise AgentGymError(f"{folder.path} holds a run. Add --resume, or choose another --out.")
-    started = _has_only_started(folder)
+    started = folder.has_only_started()
     if not started and not all(_is_leftover(file, folder) for file in folder.path.glob("*")):
         raise AgentGymError(f"{folder.path} is not empty, and holds no run. Choose another --out.")
     if recipe is None and not (resume and started):
         raise AgentGymError(f"Name a recipe: there is no run to resume in {folder.path}.")
     # A run that died before its first checkpoint starts over.
     source = str(folder.config_file) if resume and started else recipe
-    config = _usable(load_config(str(source), overrides))
-    name, digest = Path(recipe).stem if recipe else "", recipe_digest(recipe)
-    return RunState(recipe=name, recipe_digest=digest, config=config, run_id=secrets.token_hex(8))
+    state = new_state(load_config(str(source), overrides), Path(recipe).stem if recipe else "")
+    state.recipe_digest = recipe_digest(recipe)
+    return state
+
+
+def new_state(config: Config, recipe: str) -> RunState:
+    return RunState(recipe=recipe, config=_usable(config), run_id=secrets.token_hex(8))
+
+
+def resolved_state(config: Config, recipe: str, folder: RunFolder) -> RunState:
+    """For a run whose settings are all known, whether or not it has begun."""
+    if folder.last_checkpoint():
+        return prepare_state(None, config.model_dump(mode="json"), folder, resume=True)
+    folder.has_only_started()  # It raises if checkpoints were lost.
+    return new_state(config, recipe)
+
+
+def changed_settings(config: Config, state: RunState, folder: RunFolder) -> dict[str, Any]:
+    """What the run had, by the dotted key of each setting that `config` has otherwise."""
+
+    def changes(old: Any, new: Any, key: str) -> dict[str, Any]:
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            return {} if old == new else {key[1:]: old}
+        below = (changes(old.get(name), new.get(name), f"{key}.{name}") for name in {**old, **new})
+        return {name: value for each in below for name, value in each.items()}
+
+    stored, config, _ = _where_things_are(state, config, folder.path.resolve())
+    old, new = (identity(each).model_dump(mode="json") for each in (stored, _absolute(config)))
+    return changes(old, new, "")
 
 
 def model_folder(name: str) -> str:
@@ -87,25 +112,6 @@ def model_folder(name: str) -> str:
             raise AgentGymError(f"There is no model or run folder at {path}.{suggest(name, runs)}")
         return name
     return str((RunFolder(path).last_checkpoint() or path).resolve())
-
-
-def _has_only_started(folder: RunFolder) -> bool:
-    """Whether it holds a run that died before its first checkpoint, and so has nothing to lose."""
-    if not (folder.config_file.is_file() and folder.metrics_file.is_file()):
-        return False
-    if not read_yaml(folder.config_file).keys() >= {"version", "env", "algorithm", "warmup"}:
-        return False  # Another program's.
-    rows = (row for _, row in read_records(folder.metrics_file, growing=True))
-    if (
-        folder.summary_file.exists()
-        or (folder.path / "best").exists()
-        or any(row.get("kind") not in _BEFORE_A_CHECKPOINT or row.get("update") for row in rows)
-    ):
-        raise AgentGymError(
-            f"{folder.path} holds a run whose checkpoints are gone. Put them back, or choose "
-            "another --out."
-        )
-    return True
 
 
 def _is_leftover(file: Path, folder: RunFolder) -> bool:

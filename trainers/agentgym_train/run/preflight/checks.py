@@ -8,7 +8,7 @@ import functools
 import hashlib
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from agentgym import extras
@@ -20,16 +20,19 @@ from agentgym.registry import is_registered_here
 from agentgym.rollout.episode_runner import EpisodeRunner
 from agentgym.rollout.spec import RolloutSpec
 from agentgym.util.seeding import derive_seed
+from agentgym.util.threads import run_sync
 from agentgym_train.algorithms.base import Algorithm, load_algorithm
 from agentgym_train.algorithms.critics.readers import check_frozen_layers
 from agentgym_train.algorithms.hooks import Hooks, check_overrides
 from agentgym_train.algorithms.replay_buffer import OffPolicy
 from agentgym_train.config.algorithm import ALGORITHMS
 from agentgym_train.config.settings import Config, EnvSettings
+from agentgym_train.data import demonstrations
+from agentgym_train.data.chat_files import Conversation
 from agentgym_train.data.renderer import Renderer
 from agentgym_train.model.loading import choose_device, load_renderer
-from agentgym_train.run.holdout import Holdout, hold_out
-from agentgym_train.run.preflight import context_limits
+from agentgym_train.run.holdout import Curriculum, Holdout, hold_out
+from agentgym_train.run.preflight import context_limits, memory
 from agentgym_train.run.state import RunState
 from agentgym_train.sampling.vllm.launch import check_own_servers
 
@@ -37,12 +40,26 @@ logger = logging.getLogger("agentgym")
 TRIES = 3
 
 
+def check_run(
+    state: RunState, is_resumed: bool
+) -> tuple[Holdout, Sequence[Episode | Conversation]]:
+    """All the checks, the cheapest first. Returns the run's tasks, and its warm-up's examples."""
+    config = state.config
+    holdout = run_sync(check_requirements(state))
+    check_algorithm(config)
+    Curriculum(holdout, Hooks(config.method)).check()
+    examples = [] if state.before else demonstrations.read(config.warmup)
+    run_sync(dry_run(state))
+    memory.check_memory(config, is_resumed)
+    return holdout, examples
+
+
 async def check_requirements(state: RunState) -> Holdout:
     """Returns the tasks of training and of evaluation."""
     config, algorithm = state.config, load_algorithm(state.config.algorithm.name)
     if config.cluster.uses_ray:
         extras.require("ray")
-        _check_known_to_ray(config)
+        check_known_elsewhere(config, "Ray's processes")
     for extra in ("tensorboard", "wandb"):
         if getattr(config.log, extra):
             extras.require(extra)
@@ -117,12 +134,12 @@ def _check_repeated_tasks(state: RunState, holdout: Holdout) -> None:
     state.replayed_tasks = digest
 
 
-def _check_known_to_ray(config: Config) -> None:
+def check_known_elsewhere(config: Config, processes: str) -> None:
     for env in (*config.sources().values(), *(env for env, _ in config.eval_sets().values())):
         is_served = "://" in str(env.options.get("runtime"))
         if is_registered_here(env.id) and not is_served:
             raise AgentGymError(
-                f"Ray's processes would not know {env.id}, as it comes from agentgym.register. "
+                f"{processes} would not know {env.id}, as it comes from agentgym.register. "
                 "Name the environment as file.py:Class."
             )
 
