@@ -81,7 +81,8 @@ def _compared(episodes: Episodes, selection: Selection, query: ChangeQuery) -> d
         "unsolved": paired & ~wins.any(0),
         "same": paired & (gains == 0) & wins.any(0),
     }
-    kind = query.kind or next((name for name, which in kinds.items() if which.any()), "won")
+    first = next((name for name, which in kinds.items() if which.any()), "won")
+    kind = query.kind or first
     numbers = np.zeros(len(slots), np.int64)
     numbers[tasks] = rows["task"]
     chosen = np.flatnonzero(kinds[kind])

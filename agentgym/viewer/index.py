@@ -5,6 +5,7 @@ import math
 import re
 import struct
 from array import array
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NotRequired
 
@@ -16,7 +17,7 @@ from agentgym.errors import AgentGymError
 from agentgym.viewer.facets import Facets
 from agentgym.viewer.lines import Line, LineFile, record_text
 
-BYTES_PER_REQUEST = 2**24
+BYTES_PER_REQUEST = 2**25
 _LINE_OVERHEAD = 500
 _UNESCAPED = re.compile(r'[^"\\/\x00-\x1f]*')
 OUTCOMES = ("success", "failure", "truncated", "error", "unreadable")
@@ -77,14 +78,15 @@ class _Outline(TypedDict):
     messages: NotRequired[list[_Message]]
 
 
-_OUTLINE = TypeAdapter(_Outline)
+_parse: Callable[[bytes], _Outline] = TypeAdapter(_Outline).validator.validate_json
 
 
 class Budget:
     """What one request may read. The page asks again for as long as there is more."""
 
-    def __init__(self) -> None:
-        self.left = BYTES_PER_REQUEST
+    def __init__(self, is_first: bool = False) -> None:
+        """Nothing is on the screen until the first has been answered, so that reads less."""
+        self.left = BYTES_PER_REQUEST // (4 if is_first else 1)
 
     def spend(self, line: bytes) -> bool:
         """False once nothing is left."""
@@ -159,12 +161,21 @@ class EpisodeIndex:
     def _add(self, line: Line) -> None:
         where = line.offset, len(line.text), line.number
         try:
-            columns, tags = _columns(_OUTLINE.validate_json(record_text(line.text)), self._facets)
+            columns, tags = _columns(_outline(line.text), self._facets)
             self.packed += _PACK.pack(*where, *columns)
             self.tags.fromlist(tags)
         except (ValidationError, struct.error):
             unreadable = OUTCOMES.index("unreadable")
             self.packed += _PACK.pack(*where, np.nan, -1, -1, 0, 0, 0, 0, unreadable, 0)
+
+
+def _outline(line: bytes) -> _Outline:
+    """Token ids are much of a line and slow to parse, so they are cut out first."""
+    head, *rest = line.split(b',"tokens":{"tokenizer":"')
+    try:
+        return _parse(b"".join([head, *[each[each.find(b"}") + 1 :] for each in rest]]))
+    except ValidationError:
+        return _parse(record_text(line))
 
 
 def _columns(episode: _Outline, facets: Facets) -> tuple[tuple[float, ...], list[int]]:

@@ -1,8 +1,8 @@
 """The groups of tasks that do worse than the rest, by more than chance explains.
 
-Tries at one task are correlated, so each task counts once. It is marked or not in each of three
-ways, and Fisher's exact test asks whether a group holds too many marked tasks. That is valid for
-any spread of difficulty and any size of group. Bonferroni's rule covers all the tests together.
+Tries at one task are correlated, so each task counts once. Fisher's exact test asks whether a
+group holds too many tasks that were never solved, are below the mean, or had an error. That is
+valid for any spread of difficulty and any size of group. Bonferroni's rule covers all the tests.
 """
 
 import math
@@ -47,22 +47,24 @@ def find_outliers(selection: Selection, groupings: Mapping[str, Grouping]) -> li
         # Which episodes get these two depends on how they ended, or on when they were read.
         known = np.array([each not in (None, OTHER) for each in grouping.values])[grouping.groups]
         pairs = np.sort(tasks[grouping.episodes[known]] * size + grouping.groups[known])
-        members[facet] = _Members(*np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], size), size)
+        pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+        members[facet] = _Members(pairs // size, pairs % size, size)
     log_factorials = np.concatenate([[0], np.cumsum(np.log(np.arange(1, len(wins) + 1)))])
     left, found = np.ones(len(wins), bool), list[Outlier]()
-    tests = sum(3 * (np.bincount(each.groups) >= MIN_TASKS).sum() for each in members.values())
-    limit = math.log(FALSE_ALARMS / max(1, tests))
+    groups = sum((np.bincount(each.groups) >= MIN_TASKS).sum() for each in members.values())
     success, failing = wins / np.maximum(scored, 1), errors / np.maximum(scored + errors, 1)
     while len(found) < MAX_OUTLIERS:
         played, candidates = left & (scored > 0), []
         mean = success[played].mean() if played.any() else 0
-        marks: list[tuple[Measure, np.ndarray, np.ndarray, np.ndarray]] = [
-            ("success", played, 1 - success, success < mean),
-            ("success", played, 1 - success, success == 0),
-            ("errors", left & (scored + errors > 0), failing, errors > 0),
-        ]
+        marks: list[tuple[Measure, np.ndarray, np.ndarray, np.ndarray]]
+        marks = [("success", played, 1 - success, success == 0)]
+        if ((success > 0) & (success < mean)).any():
+            marks.append(("success", played, 1 - success, success < mean))
+        if errors.any():
+            marks.append(("errors", left & (scored + errors > 0), failing, errors > 0))
+        limit = math.log(FALSE_ALARMS / max(1, groups * len(marks)))
         for measure, among, badness, marked in marks:
-            for facet, each in members.items() if marked.any() else ():
+            for facet, each in members.items():
                 for chance, group in _test(each, among, badness, marked, log_factorials, limit):
                     candidates.append((chance, Outlier(facet, group, measure)))
         if not candidates:

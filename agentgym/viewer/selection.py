@@ -46,7 +46,8 @@ class Selection:
         self.facets, self.complete = facets, True
         self.files: list[EpisodeFile] = []
         self._indexes: list[EpisodeIndex] = []
-        budget, search_budget, found = Budget(), Budget(), []
+        budget = Budget(is_first=not any(len(index) for _, index in files))
+        search_budget, found = Budget(), []
         for file, index in files:
             self.complete = index.extend(budget)
             self.files.append(file)

@@ -22,7 +22,7 @@ import {
 } from "./page.js";
 import { turnsPanel } from "./turns.js";
 
-const KINDS = { won: "Won", lost: "Lost", unsolved: "Failed both times", same: "As good as before" };
+const KINDS = { won: "Won", lost: "Lost", unsolved: "Failed both times", same: "No change" };
 const points = (share) => `${share > 0 ? "+" : ""}${(100 * share).toFixed(1)}`;
 const empty = (text) => html("p", { class: "empty" }, text);
 

@@ -50,9 +50,10 @@ function drawLine(line, x, y, smoothing) {
   const dotted = (line.marked && !line.faint) || line.x.length === 1;
   const band = line.low && [...points(line.low), ...points(line.high).reverse()].join(" ");
   const smooth = smoothing > 0 && !line.marked && line.x.length > 20;
+  const weight = line.faint ? "faint" : line.mean ? "mean" : "";
   return svg(
     "g",
-    { class: `line ${line.faint ? "faint" : line.mean ? "mean" : ""}`, style: { color: line.colour } },
+    { class: `line ${weight}`, style: { color: line.colour } },
     band && svg("polygon", { class: "band", points: band }),
     smooth && !line.faint && !line.mean && stroke(line.y, "raw"),
     stroke(smooth ? smoothed(line.y, smoothing) : line.y, line.marked ? "marked" : "plain"),

@@ -122,7 +122,7 @@ function chartsOf(lines, alone, rising) {
   });
 }
 
-/** The seeds of a variant go faint behind their mean, which ends where the shortest of them does. */
+/** The seeds of a variant go faint behind their mean, which ends with the shortest of them. */
 function withMeans(lines) {
   return [...Map.groupBy(lines, (line) => line.name).values()].flatMap((seeds) => {
     const values = seeds.map((line) => new Map(line.x.map((at, i) => [at, line.y[i]])));

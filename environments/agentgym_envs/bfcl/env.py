@@ -70,7 +70,7 @@ class MultiTurnEnv(Env):
         before = len(self._apis.calls)
         results = [self._run(call, place) for place, call in enumerate(reply.calls)]
         is_unknown = any(call.name not in self.task.functions for call in reply.calls)
-        info = {
+        info: dict[str, Any] = {
             "task_type": self.task.set,
             "tool_calls": len(self._apis.calls) - before,
             "invalid": reply.has_broken_call or is_unknown or len(results) > MAX_CALLS,
