@@ -107,9 +107,19 @@ class Continuation(EpisodeRunner):
         context, count = self._contexts[player], self._meters[player].counter(policy)
         with strategy_errors(self._spec.context.name):
             is_bounded = isinstance(context, BoundedContext)  # It is to cut nothing by itself.
-            context.prompt(self._observation.choices, (lambda _: 0) if is_bounded else count)
+            own = context.prompt(self._observation.choices, (lambda _: 0) if is_bounded else count)
         context.segment = turn.segment
-        shown = (live[i] if i < len(live) else self._stored.messages[i] for i in turn.prompt or ())
+        # The record tells messages by their identity, so the strategy's own notes are preferred.
+        recorded = set(map(id, live))
+        notes = [each for each in own.messages if id(each) not in recorded]
+
+        def message(index: int) -> Message:
+            if index < len(live):
+                return live[index]
+            stored = self._stored.messages[index]
+            return notes.pop(notes.index(stored)) if stored in notes else stored
+
+        shown = map(message, turn.prompt or ())
         is_summary = turn.kind == "summary"
         self.prompt = Prompt(
             (*shown,), turn.choices or None, turn.stop, turn.max_tokens, is_summary

@@ -131,6 +131,7 @@ def test_the_strategy_goes_on_from_the_stored_summary():
     new = go_on(after)
     assert (new.status, new.context) == ("terminated", context)
     assert Watching.requests[0].messages[1].content == "Summary: old"
+    assert [each.content for each in new.messages].count("Summary: old") == 1
     assert "page 1" not in "".join(m.content for r in Watching.requests for m in r.messages)
 
 
