@@ -77,6 +77,27 @@ class _Paired:
     def returns(self) -> list[Pair]:
         return [(fmean(a.returns), fmean(b.returns)) for a, b in self.tasks]
 
+    @property
+    def has_episodes(self) -> bool:
+        return bool(self.a.file and self.b.file)
+
+    def means(self) -> tuple[Pair, Pair]:
+        """Of success, and of return."""
+        if self.has_episodes:
+            return _mean(self.successes()), _mean(self.returns())
+        a, b = self.a.result, self.b.result
+        return (a.success_rate or 0, b.success_rate or 0), (a.mean_return or 0, b.mean_return or 0)
+
+    def check_usable(self) -> None:
+        if self.has_episodes:
+            if not self.tasks and self.a.drawn == self.b.drawn:
+                raise UnusableError("No task has a score on both sides.")
+        elif self.seed is None or not (self.a.draw and self.b.draw):
+            raise UnusableError(
+                f"{'B' if self.a.file else 'A'} has no episodes of it. With log.episodes_every=0 a "
+                "run stores none: score it with `agentgym eval --out`."
+            )
+
     def notes(self) -> Iterator[str]:
         for side, scores in (("A", self.a), ("B", self.b)):
             yield from (f"{self.name}, {side}: {note}" for note in scores.notes)
@@ -86,7 +107,9 @@ class _Paired:
                     f"are errors, and have no score. First: {scores.result.first_error}"
                 )
         drawn = {seed if task is None else task for seed, task in self.a.drawn}
-        if unpaired := len(drawn) - len(self.tasks):
+        if not self.has_episodes:
+            yield f"{self.name}: runs that stored no episodes count by their scores, with no tasks."
+        elif unpaired := len(drawn) - len(self.tasks):
             yield f"{self.title}: {unpaired} tasks are left out, as one side has only errors there."
         yield from (f"{self.name}: {d}." for d in differences(self.a.settings, self.b.settings))
 
@@ -97,7 +120,7 @@ class _Paired:
                 yield ChangedTask(
                     training_seed=self.seed,
                     task=a.task,
-                    seed=a.seed,
+                    seed=a.seed if a.task is None else None,
                     a=before,
                     b=after,
                     opening=preview(" ".join(a.opening.split()[start : -end or None]), 100),
@@ -138,8 +161,7 @@ def _paired_sets(
                 if name not in of_a or name not in of_b:
                     raise UnusableError(f"Only {'A' if name in of_a else 'B'} has it.")
                 pair = _Paired(name, seed, of_a[name](), of_b[name]())
-                if not pair.tasks and pair.a.drawn == pair.b.drawn:
-                    raise UnusableError("No task has a score on both sides.")
+                pair.check_usable()
                 found.setdefault(name, []).append(pair)
             except UnusableError as error:
                 notes.append(f"{title} is left out. {error}")
@@ -172,22 +194,24 @@ def _check_alike(sets: dict[str, list[_Paired]], same_run: bool) -> None:
 def _compare_set(name: str, pairs: Sequence[_Paired]) -> SetComparison:
     seeds = [pair.seed for pair in pairs if pair.seed is not None]
 
-    def difference(strata: list[list[Pair]], bound: float) -> Difference:
-        if not seeds:
-            return Difference.over_tasks(strata, [1], bound)
-        means = [(fmean(a for a, _ in each), fmean(b for _, b in each)) for each in strata]
-        return Difference.over_seeds(means, bound)
+    if seeds:
+        successes, returns = map(list, zip(*(pair.means() for pair in pairs), strict=True))
+    else:
+        successes, returns = pairs[0].successes(), pairs[0].returns()
 
-    returns = [pair.returns() for pair in pairs]
-    are_rates = all(0 <= value <= 1 for each in returns for both in each for value in both)
+    def difference(values: list[Pair], bound: float) -> Difference:
+        if seeds:
+            return Difference.over_seeds(values, bound)
+        return Difference.over_tasks([values], [1], bound)
+
     changed = [task for pair in pairs for task in pair.changed_tasks()]
     changed.sort(key=lambda task: -abs(task.b - task.a))
     return SetComparison(
         name=name,
-        tasks=sum(len(pair.tasks) for pair in pairs),
+        tasks=sum(len(pair.tasks) or pair.a.result.tasks for pair in pairs),
         training_seeds=seeds,
-        success=difference([pair.successes() for pair in pairs], 1),
-        mean_return=difference(returns, 1 if are_rates else math.inf),
+        success=difference(successes, 1),
+        mean_return=difference(returns, 1 if returns == successes else math.inf),
         errors=(sum(p.a.result.errors for p in pairs), sum(p.b.result.errors for p in pairs)),
         won=[task for task in changed if task.b > task.a],
         lost=[task for task in changed if task.b < task.a],
@@ -199,6 +223,10 @@ def _overall(pairs: Sequence[_Paired]) -> Difference | None:
     if len(families) < 2:
         return None
     return Difference.over_tasks([pair.successes() for pair in pairs], family_weights(families))
+
+
+def _mean(pairs: Sequence[Pair]) -> Pair:
+    return fmean(a for a, _ in pairs), fmean(b for _, b in pairs)
 
 
 def _example(task: TaskScores, success: bool) -> int:

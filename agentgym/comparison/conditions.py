@@ -24,10 +24,12 @@ _NAMES = {
 def mismatches(a: SetScores, b: SetScores, *, same_run: bool = False) -> list[str]:
     """A run has checked its own environment, whenever it was resumed."""
     found = list(differences(a.conditions, b.conditions))
-    if not found and a.drawn != b.drawn:
+    has_episodes = a.file and b.file
+    if not found and (a.drawn != b.drawn if has_episodes else a.draw != b.draw):
+        counts = f" ({len(a.drawn & b.drawn)} of A's {len(a.drawn)} are in both)"
         found.append(
-            f"they played other tasks or seeds: A has {len(a.drawn)}, B has {len(b.drawn)}, and "
-            f"{len(a.drawn & b.drawn)} are in both. Runs need the same eval.seed and eval.hold_out"
+            f"they played other tasks or seeds{counts if has_episodes else ''}. Runs need the same "
+            "eval.seed and eval.hold_out"
         )
     if not found and not same_run and (key := first_conflict(a.evidence, b.evidence)):
         what = "showed another opening" if len(key) == 1 else "paid the same actions otherwise"

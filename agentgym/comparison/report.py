@@ -60,7 +60,8 @@ class ChangedTask(Record):
 
     training_seed: int | None
     task: int | None
-    seed: int
+    seed: int | None
+    """Where tasks have no numbers, the seed makes the task."""
     a: float
     b: float
     """Its success rates."""
@@ -96,7 +97,8 @@ class SetComparison(Record):
         yield f"{self.name}, on {self.tasks} tasks{seeds}"
         yield f"  success: {self.success}"
         yield f"  return:  {self.mean_return}"
-        yield f"  B won {len(self.won)} tasks, and lost {len(self.lost)}."
+        if self.won or self.lost:
+            yield f"  B won {len(self.won)} tasks, and lost {len(self.lost)}."
         for word, tasks in (("won ", self.won), ("lost", self.lost)):
             yield from (f"    {word} {task}" for task in tasks[:shown])
             if shown and tasks[shown:]:

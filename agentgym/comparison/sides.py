@@ -58,7 +58,8 @@ class TaskScores:
 class SetScores:
     """One model on one set of tasks."""
 
-    file: Path
+    file: Path | None
+    """None if a run stored no episodes."""
     result: Result
     mode: Mode
     conditions: dict[str, Any]
@@ -67,6 +68,8 @@ class SetScores:
     """How the model played, which may be the very thing that is compared."""
     family: str | None = None
     """None in a run, whose sets have no mean."""
+    draw: str | None = None
+    """A run's digest of its tasks and seeds."""
     evidence: dict[object, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     tasks: dict[int, TaskScores] = field(default_factory=dict)
@@ -214,22 +217,13 @@ def _of_run(run: Path, summary: _Summary, name: str, stage: str) -> SetScores:
     result, file = summary.sets[name][stage], _episodes_file(run, summary, name, stage)
     if problem := too_many_errors(result):
         raise UnusableError(f"{run} has no score. {problem}")
-    if (first := next(read_episodes(file), None)) is None:
-        raise AgentGymError(f"{file} is empty.")
     recorded = dict((summary.measured_on or {}).get(name, {}))
-    recorded.pop("tasks_and_seeds", None)  # The episodes show which ones differ.
+    draw = recorded.pop("tasks_and_seeds", None)
     settings = {key: recorded.pop(key) for key in _SETTINGS if key in recorded}
     mode: Mode = "restricted" if result.restricted else "free"
-    scores = SetScores(file, result, mode, recorded or _outline(run, first), settings)
-    scores.read(read_episodes(file))
-    tries = [won for task in scores.tasks.values() for won in task.successes]
-    if (len(tries), sum(tries) / max(1, len(tries))) != (result.episodes, result.success_rate):
-        raise AgentGymError(f"{file} does not give the score that summary.json states.")
-    # No digest covers a file that a user's code opens by itself.
-    is_pinned = recorded and is_built_in(first.env) and not first.options.get("wrapper")
-    if not is_pinned and not names_a_model(first.options):
-        for episode in read_episodes(file):
-            scores.evidence |= evidence_of(episode)
+    scores = SetScores(file, result, mode, recorded, settings, draw=draw)
+    if file:
+        _read_run(scores, run, file)
     if not recorded:
         scores.notes.append("A run of format 1 does not record its grader or its task files.")
     if "training" in summary.scored_on.get(name, ""):
@@ -240,17 +234,28 @@ def _of_run(run: Path, summary: _Summary, name: str, stage: str) -> SetScores:
     return scores
 
 
-def _episodes_file(run: Path, summary: _Summary, name: str, stage: str) -> Path:
+def _read_run(scores: SetScores, run: Path, file: Path) -> None:
+    scores.read(read_episodes(file))
+    tries, result = [won for task in scores.tasks.values() for won in task.successes], scores.result
+    if (len(tries), sum(tries) / max(1, len(tries))) != (result.episodes, result.success_rate):
+        raise AgentGymError(f"{file} does not give the score that summary.json states.")
+    first = next(read_episodes(file))
+    # No digest covers a file that a user's code opens by itself.
+    is_pinned = scores.conditions and is_built_in(first.env) and not first.options.get("wrapper")
+    if not is_pinned and not names_a_model(first.options):
+        for episode in read_episodes(file):
+            scores.evidence |= evidence_of(episode)
+    scores.conditions = scores.conditions or _outline(run, first)
+
+
+def _episodes_file(run: Path, summary: _Summary, name: str, stage: str) -> Path | None:
     baseline = f"-baseline-{len(summary.earlier) + 1}" if summary.earlier else ""
     label = f"{'untrained' if stage == 'untrained' else 'eval'}-{name}{baseline}"
     update = summary.updates if stage == "after" else summary.baseline_update
     for file in Source(run.resolve(), "run").files():
         if (file.label, file.update) == (label, update):
             return run / "episodes" / file.path.name
-    raise UnusableError(
-        f"The run {run} has no episodes of {label} at update {update}. With "
-        "log.episodes_every=0 it stores none: score it with `agentgym eval --out`."
-    )
+    return None
 
 
 def _outline(run: Path, episode: Episode) -> dict[str, Any]:

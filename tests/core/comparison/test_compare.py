@@ -152,6 +152,7 @@ def write_run(path, wins, first_seed=0, **facts):
     """As a trainer leaves it. `wins` are those of ten tasks before RL, and after."""
     unplayed = play(GAME, player("P", 1))[0]
     sets, conditions = {}, {"env": GAME, "options": {}, "sampling": {}, **facts}
+    conditions["tasks_and_seeds"] = f"from {first_seed}"
     for name, stage, update in [(n, *s) for n in ("validation", "test") for s in STAGES]:
         count = wins[bool(update)] if name == "test" else 0
         changes = [{"seed": first_seed + n, "success": n < count} for n in range(10)]
@@ -179,7 +180,7 @@ def test_runs_by_their_last_evaluation_or_from_start_to_end(tmp_path):
     assert (leads(b)["test"], leads(f"{a}:before", f"{b}:before")["test"]) == (0.7, 0.1)
     assert "sampling.temperature is not set in A, and 0 in B" in str(agentgym.compare(a, b))
     for other, reason in [
-        (write_run(tmp_path / "c", (1, 4), first_seed=5), "5 are in both"),
+        (write_run(tmp_path / "c", (1, 4), first_seed=5), "5 of A's 10 are in both"),
         (write_run(tmp_path / "d", (1, 4), options={"high": 9}), "options.high is not set in A"),
         (f"{b}:untrained", "no warm-up"),
         (f"{b}:best", "stages are untrained, before, after"),
@@ -204,6 +205,12 @@ def test_training_seeds_are_paired_and_the_interval_is_over_them(tmp_path):
     assert [each.training_seed for each in test.won] == [0, 0, 1, 1, 1, 2]
     for words in ("over seeds", "seed-3 has not finished", "seed-4 is left out. Only A has it"):
         assert words in str(found)
+    shutil.rmtree(tmp_path / "b/seed-2/episodes")
+    without = agentgym.compare(tmp_path / "a", tmp_path / "b")
+    assert without.sets[0].success == test.success and "stored no episodes" in str(without)
+    shutil.rmtree(write_run(tmp_path / "a/seed-2", (0, 7), first_seed=1) / "episodes")
+    with pytest.raises(AgentGymError, match="seed-2: they played other tasks or seeds"):
+        agentgym.compare(tmp_path / "a", tmp_path / "b")
     with pytest.raises(AgentGymError, match="Name one of the seeds"):
         agentgym.compare(tmp_path / "a", tmp_path / "b/seed-0")
     for name in "ab":
