@@ -82,12 +82,13 @@ function moments(answer, change) {
 
 function figures(answer) {
   const success = (rate) => [percent(rate), html("span", {}, " success")];
+  const weighted = () => html("small", {}, "Each task counts once");
   const left = answer.unpaired > 0 && `${answer.unpaired} more lack a score on one side`;
   return html(
     "div",
     { class: "figures" },
-    figureCard("Before", success(answer.rates[0])),
-    figureCard("After", success(answer.rates[1])),
+    figureCard("Before", success(answer.rates[0]), weighted()),
+    figureCard("After", success(answer.rates[1]), weighted()),
     answer.paired > 0 &&
       figureCard(
         "Change, task by task",

@@ -184,7 +184,7 @@ function turnCard(view, turn, at) {
             html("pre", {}, turn.choices.join("\n")),
           ),
         turn.prompt && folded(`Its whole prompt: ${counted(turn.prompt.length, "message")}`, seen),
-        view.play && folded("Play again from this turn", () => command(`${view.play} --turn ${at}`)),
+        view.play && folded("Play again from this turn", () => command(`${view.play} --turn ${at + 1}`)),
       ),
     ),
   ];

@@ -116,7 +116,7 @@ def test_a_lost_task_is_shown_before_and_after_with_its_command(page, played, tm
         expect(page.get_by_role("button", name="Copied")).to_be_visible()
         words = shlex.split(page.evaluate("navigator.clipboard.readText()"))
     number = [each.task for each in agentgym.read_episodes(files[0])].index(lost[0])
-    assert words[2:] == ["--from", str(files[0]), "--episode", str(number), "--turn", "1"]
+    assert words[2:] == ["--from", str(files[0]), "--episode", str(number), "--turn", "2"]
 
 
 def test_a_sweep_opens_with_a_colour_and_a_mean_for_each_variant(page, tmp_path):

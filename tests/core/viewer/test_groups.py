@@ -163,3 +163,15 @@ def test_what_was_read_last_does_not_stand_out_for_that(tmp_path, monkeypatch):
     monkeypatch.setattr(facets, "MAX_VALUES", 40)
     episodes = [exchange(n, reward=n < 40, columns={"id": f"q{n}"}) for n in range(80)]
     assert ask(opened(tmp_path, episodes), "groups")["outliers"] == []
+
+
+@pytest.mark.parametrize("count", [0, 2])
+@pytest.mark.parametrize("damage", ["", '{"cut\n', '{"seed": 1, "status": "error"}\n'])
+def test_damaged_and_empty_files_leave_the_rest_to_be_shown(tmp_path, damage, count):
+    (tmp_path / "episodes").mkdir()
+    whole = "".join(exchange(n, columns={"n": n}).model_dump_json() + "\n" for n in range(count))
+    for update in (0, 1):
+        (tmp_path / "episodes" / f"update-{update}-eval-a.jsonl").write_text(damage + whole)
+    api = ViewerApi([tmp_path])
+    assert ask(api, "groups")["all"]["episodes"] == 2 * count
+    assert ask(api, "changes")["paired"] == count
