@@ -1,58 +1,75 @@
 """ArCHer against PPO on Twenty Questions: episodes to a return."""
 
-from comparisons.declaration import Arm, Comparison, Settings, grid
+from comparisons.declaration import Arm, Comparison, Settings
 from comparisons.questions_start import questions_start
 
+EVALUATE_EVERY = 128  # In episodes, and the same for all, as each look is a chance to cross.
 
-def _ppo(
-    lr: float, episodes: int, epochs: int, minibatches: int, gamma: float, lam: float
-) -> Settings:
+
+def _ridge(kl: float, halved_after: int | None, gamma: float, lr: float) -> Settings:
+    return {
+        "optimizer.lr": lr,
+        "algorithm.kl": kl,
+        "algorithm.kl_halved_after": halved_after,
+        "algorithm.gamma": gamma,
+    }
+
+
+def _ppo(lr: float, episodes: int, epochs: int, lam: float, kl: float) -> Settings:
     return {
         "optimizer.lr": lr,
         "algorithm.groups": episodes,
         "algorithm.epochs": epochs,
-        "algorithm.minibatches": minibatches,
-        "algorithm.gamma": gamma,
+        "algorithm.minibatches": episodes // 16,
         "algorithm.lam": lam,
-        "eval.every": 384 // episodes,
+        "algorithm.kl": kl,
+        "eval.every": EVALUATE_EVERY // episodes,
     }
 
 
 COMPARISON = Comparison(
     title="Twenty Questions, 16 objects",
     start=questions_start(objects=16, attributes=8, questions=10, skill=0.3),
-    settings={"model.top_layers": 1, "algorithm.critic_width": 128, "eval.episodes": 160},
+    settings={"model.top_layers": 1, "eval.episodes": 160},
     method=Arm(
-        "archer",
+        "archer-ridge",
         {
-            "algorithm.name": "archer",
+            "algorithm.name": "archer-ridge",
             "algorithm.groups": 32,
-            "algorithm.batch_size": 128,
-            "algorithm.critic_steps": 100,
-            "algorithm.actor_steps": 16,
-            "algorithm.critic_warmup": 2,
-            "optimizer.lr": 3e-3,
-            "eval.every": 3,
+            "algorithm.actor_steps": 32,
+            "eval.every": EVALUATE_EVERY // 32,
         },
-        grid({"algorithm.gamma": [0.8, 0.9], "algorithm.entropy_bonus": [0.03, 0.1]}),
-        chosen={"algorithm.gamma": 0.9, "algorithm.entropy_bonus": 0.03},
-        budget=1152,
+        [
+            _ridge(kl=0.1, halved_after=None, gamma=0.9, lr=3e-3),
+            _ridge(kl=0.1, halved_after=None, gamma=1.0, lr=3e-3),
+            _ridge(kl=0.2, halved_after=8, gamma=0.9, lr=3e-3),
+            _ridge(kl=0.2, halved_after=8, gamma=1.0, lr=3e-3),
+            _ridge(kl=0.4, halved_after=2, gamma=1.0, lr=3e-3),
+            _ridge(kl=0.2, halved_after=8, gamma=1.0, lr=6e-3),
+        ],
+        budget=1024,
     ),
     baseline=Arm(
         "ppo",
-        {"algorithm.name": "ppo", "algorithm.critic_lr": 3e-3, "algorithm.log_kl": False},
+        {
+            "algorithm.name": "ppo",
+            "algorithm.critic_lr": 3e-3,
+            "algorithm.critic_width": 128,
+            "algorithm.log_kl": False,
+        },
         [
-            _ppo(3e-3, episodes=32, epochs=2, minibatches=2, gamma=1.0, lam=1.0),
-            _ppo(3e-3, episodes=32, epochs=2, minibatches=2, gamma=0.9, lam=0.8),
-            _ppo(2e-3, episodes=16, epochs=2, minibatches=1, gamma=0.95, lam=0.9),
-            _ppo(3e-3, episodes=64, epochs=4, minibatches=4, gamma=0.95, lam=0.9),
+            _ppo(3e-3, episodes=32, epochs=4, lam=0.9, kl=0.03),
+            _ppo(3e-3, episodes=32, epochs=4, lam=0.8, kl=0.03),
+            _ppo(3e-3, episodes=32, epochs=4, lam=0.95, kl=0.06),
+            _ppo(3e-3, episodes=32, epochs=2, lam=0.9, kl=0.01),
+            _ppo(1.5e-3, episodes=32, epochs=8, lam=0.9, kl=0.03),
+            _ppo(1.5e-3, episodes=16, epochs=4, lam=0.9, kl=0.02),
         ],
-        chosen=_ppo(3e-3, episodes=32, epochs=2, minibatches=2, gamma=1.0, lam=1.0),
     ),
     score="mean_return",
-    threshold=-5.0,  # No player that only guesses gets above -6.6.
+    threshold=-4.5,  # Guessing scores at most -6.6, the sharpened start -5.2, and the best -3.5.
     cost="episodes",
-    budget=3840,
-    target=5,
-    tuning_seeds=(100,),
+    budget=3072,
+    target=3,
+    tuning_seeds=range(100, 105),
 )

@@ -113,7 +113,7 @@ class ArCHer(OffPolicy):
         # V is the value of what the policy would say now, or offline, of what was said.
         followed = actions
         if not settings.offline:
-            followed = reader.actions(prompts, self._resample(drawn, generator))
+            followed = reader.actions(prompts, self.resample(drawn, generator))
 
         steps = []
         for batch in batches.view(settings.critic_steps, -1):
@@ -148,7 +148,7 @@ class ArCHer(OffPolicy):
     def _policy_gradient_step(
         self, drawn: Sequence[Transition], generator: random.Random, lr: float, number: int
     ) -> Metrics:
-        actions = self._resample(drawn, generator)
+        actions = self.resample(drawn, generator)
         return self.actor_step(drawn, actions, advantage(*self.values(drawn, actions)), lr, number)
 
     def _awr_step(
@@ -192,13 +192,6 @@ class ArCHer(OffPolicy):
             self.baseline_optimizer.step(settings.critic_lr)
             metrics["baseline_loss"] = self.learner.ranks.total(sum(baseline_losses))
         return metrics
-
-    def _resample(self, drawn: Sequence[Transition], generator: random.Random) -> list[list[int]]:
-        prompts = [each.prompt(generator.getrandbits(53)) for each in drawn]
-        with self.learner.model.gathered():
-            return self.learner.ranks.split(
-                lambda part: [tokens.sampled for tokens in self.sampler.complete(part)], prompts
-            )
 
 
 def q_targets(rewards: Tensor, done: Tensor, next_values: Tensor, gamma: float) -> Tensor:

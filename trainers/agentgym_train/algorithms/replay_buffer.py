@@ -1,8 +1,9 @@
 """A replay buffer of whole turns, and the base of algorithms that learn from one."""
 
 import logging
+import random
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -136,6 +137,14 @@ class OffPolicy(Algorithm):
         if self.settings.offline:
             self.buffer.load(Path(self.settings.offline))
         return []
+
+    def resample(self, drawn: Sequence[Transition], generator: random.Random) -> list[list[int]]:
+        """A fresh reply of the policy to each."""
+        prompts = [each.prompt(generator.getrandbits(53)) for each in drawn]
+        with self.learner.model.gathered():
+            return self.learner.ranks.split(
+                lambda part: [tokens.sampled for tokens in self.sampler.complete(part)], prompts
+            )
 
     def state_dict(self) -> AlgorithmState:
         return AlgorithmState(super().state_dict().tensors, list(self.buffer.episodes))

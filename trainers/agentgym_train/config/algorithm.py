@@ -21,6 +21,7 @@ ALGORITHMS = {
     "grpo": "agentgym_train.algorithms.grpo:GRPO",
     "ppo": "agentgym_train.algorithms.ppo:PPO",
     "archer": "agentgym_train.algorithms.archer:ArCHer",
+    "archer-ridge": "agentgym_train.algorithms.archer_ridge:RidgeArCHer",
     "arpo": "agentgym_train.algorithms.arpo:ARPO",
     "arpo-replay": "agentgym_train.algorithms.arpo_replay:ReplayARPO",
     "gigpo": "agentgym_train.algorithms.gigpo:GiGPO",

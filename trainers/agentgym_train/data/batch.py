@@ -120,6 +120,11 @@ class Batch:
         self._add_turn(prompt + reply, [0.0] * len(reply), allowed, temperature)
         self.rows += 1
 
+    def add_state(self, path: list[int]) -> None:
+        """Add a row with no target, and one probe: the state after its last token."""
+        self._add_probes(path, [len(path) - 1], set(), 0)
+        self.rows += 1
+
     def add_demonstration(self, examples: Iterable[Example]) -> None:
         for path, reply_length, allowed, images in examples:
             self.pictures.update(map(hold, images))

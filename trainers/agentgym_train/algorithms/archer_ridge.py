@@ -1,0 +1,140 @@
+"""A variant of ArCHer: a ridge critic, and a policy that a KL term holds near its start."""
+
+import random
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import torch
+from pydantic import Field, model_validator
+
+from agentgym.util.seeding import derive_seed
+from agentgym_train.algorithms.base import (
+    AlgorithmState,
+    Metrics,
+    mean_metrics,
+    section,
+    step_metrics,
+)
+from agentgym_train.algorithms.critics.reply_features import Reading, ReplyFeatures
+from agentgym_train.algorithms.critics.ridge import fitted_q
+from agentgym_train.algorithms.replay_buffer import OffPolicy, Transition
+from agentgym_train.data.batch import Batch
+from agentgym_train.learner.learner import Scores
+from agentgym_train.rollouts.worker import Group
+
+NEGLIGIBLE = 0.01
+"""A reply with less than this share of the likeliest one's weight is not worth a pass."""
+
+
+class RidgeArCHer(OffPolicy):
+    class Settings(OffPolicy.Settings):
+        fixed = ("offline", "replies", "max_choices")
+
+        groups: int = Field(32, ge=1)
+        group_size: int = Field(1, ge=1)
+        buffer: int = Field(10_000, ge=1)
+        gamma: float = Field(0.95, ge=0, le=1)
+        ridge: float = Field(20.0, gt=0)
+        kl: float = Field(0.2, gt=0)
+        kl_halved_after: int | None = Field(None, ge=1)
+        replies: int = Field(4, ge=2)
+        max_choices: int = Field(32, ge=0)
+        batch_size: int = Field(128, ge=1)
+        actor_steps: int = Field(16, ge=0)
+
+        @model_validator(mode="after")
+        def _offline_plays_nothing(self) -> Self:
+            if self.offline and self.success_filter:
+                raise ValueError(
+                    "Offline ArCHer plays nothing, so it has no use for algorithm.difficulty or "
+                    "algorithm.dynamic_sampling."
+                )
+            return self
+
+        @property
+        def needs_reference(self) -> bool:
+            return True
+
+        def plays_before(self, update: int) -> bool:
+            return not self.offline
+
+        def kl_at(self, update: int) -> float:
+            """Updates count from 1. The more the critic has seen, the further it is followed."""
+            halved = self.kl_halved_after
+            return self.kl / (1 + (update - 1) / halved) if halved else self.kl
+
+    settings: Settings
+
+    def setup(self) -> None:
+        super().setup()
+        self.features = ReplyFeatures(self, self.settings.replies, self.settings.max_choices)
+
+    def update(self, groups: Sequence[Group], lr: float, number: int = 1) -> Metrics:
+        settings = self.settings
+        self.buffer.extend(episode for group in groups for episode in group)
+        if not (replay := self.buffer.transitions):
+            return {}
+        generator = random.Random(derive_seed("archer-ridge", self.seed, number))
+        self.features.read(generator)
+        turns = self.features.turns()
+        fit = fitted_q(turns, settings.gamma, settings.ridge, settings.kl_at(number))
+
+        kept = fit.policy * (fit.policy >= NEGLIGIBLE * fit.policy.amax(1, keepdim=True))
+        goals = dict(zip(replay, (kept / kept.sum(1, keepdim=True)).tolist(), strict=True))
+        steps = [
+            self.actor_step(self._draw(generator), goals, lr, number)
+            for _ in range(settings.actor_steps)
+        ]
+        divergence = fit.policy.xlogy(fit.policy) - fit.policy * turns.priors.log_softmax(-1)
+        return {
+            "critic_loss": fit.loss.item(),
+            "q": fit.q.mean().item(),
+            "v": fit.v.mean().item(),
+            "kl": divergence.sum(1).mean().item(),
+            **mean_metrics(steps),
+            "buffer": len(replay),
+        }
+
+    def actor_step(
+        self,
+        drawn: Sequence[Transition],
+        goals: Mapping[Transition, Sequence[float]],
+        lr: float,
+        number: int,
+    ) -> Metrics:
+        """Minimise the cross-entropy from each turn's goal, which is a weight for each reply."""
+        alike: dict[Reading, list[Transition]] = {}
+        for each in drawn:
+            alike.setdefault(self.features.readings[each], []).append(each)
+        batch, shares = Batch(), []
+        for reading, turns in alike.items():
+            for reply, weight in zip(reading.replies, goals[turns[0]], strict=False):
+                if weight:
+                    turns[0].add_to(batch, reply, self.sampler.renderer, self.sampler.temperature)
+                    shares.append(weight * len(turns) / len(drawn))
+        if not batch.targets:
+            return {}
+        by_target = [shares[row] for row in batch.targets.column("row")]
+        weights = torch.tensor(by_target, device=self.learner.model.device)
+        bonus = self.settings.entropy_bonus_at(number)
+
+        def loss(scores: Scores) -> torch.Tensor:
+            return -(weights[scores.index] * (scores.logp + bonus * scores.entropy)).sum()
+
+        return step_metrics(self.learner.step(batch, loss, lr))
+
+    def _draw(self, generator: random.Random) -> list[Transition]:
+        """Whole episodes, as their turns share most of their tokens."""
+        drawn: list[Transition] = []
+        while len(drawn) < self.settings.batch_size:
+            drawn += generator.choice(self.buffer.sides).steps
+        return drawn
+
+    def state_dict(self) -> AlgorithmState:
+        state = super().state_dict()
+        state.tensors |= {f"features:{k}": v for k, v in self.features.state_dict().items()}
+        return state
+
+    def load_state_dict(self, state: AlgorithmState) -> None:
+        super().load_state_dict(state)
+        self.features.load_state_dict(section(state.tensors, "features"))

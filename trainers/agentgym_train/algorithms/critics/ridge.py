@@ -1,0 +1,80 @@
+"""A critic that is linear in fixed features, and is solved for on all of the buffer at once."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+ITERATIONS = 20
+SPARED = 10.0
+"""A scalar feature is scaled up by this, so that the ridge falls on the hidden states."""
+INTERCEPT = 100.0
+
+
+class Turns(NamedTuple):
+    """The buffer in order: a turn that is not `done` is followed by its next."""
+
+    states: Tensor
+    """Shape: [turns, features]."""
+    replies: Tensor
+    """Shape: [turns, replies, features]."""
+    priors: Tensor
+    """The log of each reply's weight under the reference policy. Shape: [turns, replies]."""
+    played: Tensor
+    """The features of the reply that was played. Shape: [turns, features]."""
+    rewards: Tensor
+    done: Tensor
+
+
+class Fit(NamedTuple):
+    policy: Tensor
+    """Shape: [turns, replies]."""
+    q: Tensor
+    """Of the replies that were played. Shape: [turns]."""
+    v: Tensor
+    loss: Tensor
+
+
+def improved_policy(priors: Tensor, q: Tensor, kl: float) -> Tensor:
+    """The policy with the most `E[Q] - kl * KL(policy, reference)`, in each row."""
+    return (priors + q / kl).softmax(-1)
+
+
+def fitted_q(turns: Turns, gamma: float, ridge: float, kl: float) -> Fit:
+    """Regress Q on `r + gamma V(next)` again and again, with V the improved policy's mean Q."""
+    # The mean reply describes the state. Only what sets a reply apart from it ranks the replies,
+    # or what tells good states from bad would pass for a reply's merit.
+    mean = (turns.priors.softmax(-1)[:, None] @ turns.replies)[:, 0]
+    states = torch.cat([turns.states, mean, torch.full_like(mean[:, :1], INTERCEPT)], dim=1)
+    rows = torch.cat([states, turns.played - mean], dim=1).double()
+    gram = rows.T @ rows
+    gram.diagonal().add_(ridge)
+    factor, split = torch.linalg.cholesky(gram), states.shape[1]
+    lowest, highest = _return_range(turns.rewards, turns.done)
+
+    v = torch.zeros_like(turns.rewards)
+    for _ in range(ITERATIONS):
+        goals = turns.rewards + gamma * v.roll(-1) * ~turns.done
+        weights = torch.cholesky_solve(rows.T @ goals.double()[:, None], factor)[:, 0].float()
+        of_state, of_reply = weights[:split], weights[split:]
+        advantages = turns.replies @ of_reply - (mean @ of_reply)[:, None]
+        policy = improved_policy(turns.priors, advantages, kl)
+        # Off policy, a linear Q can grow without bound.
+        v = (states @ of_state + (policy * advantages).sum(1)).clamp(lowest, highest)
+    q = (rows @ weights.double()).float()
+    return Fit(policy, q, v, (q - goals).square().mean())
+
+
+def standardized(features: Tensor, like: Tensor, scalars: int) -> Tensor:
+    """By the rows of `like`. A hidden state comes first, and then some `scalars`."""
+    spread = like.std(0, correction=0)
+    spread = spread + spread[:-scalars].mean() / 2 + 0.01  # What hardly varies stays small.
+    spread[-scalars:] /= SPARED
+    return (features - like.mean(0)).div_(spread)
+
+
+def _return_range(rewards: Tensor, done: Tensor) -> tuple[Tensor, Tensor]:
+    """What an episode as long as the longest could be paid."""
+    ends = done.nonzero()[:, 0]
+    longest = ends.diff(prepend=ends.new_tensor([-1])).max()
+    return longest * rewards.min().clamp(max=0), longest * rewards.max().clamp(min=0)
