@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import agentgym
-from agentgym import AgentGymError, Env, Observation, Step
+from agentgym import AgentGymError
 from agentgym.episodes.episode import Turn
 from agentgym.episodes.files import write_episodes
 from agentgym.policies.base import RandomPolicy
@@ -16,33 +16,11 @@ from agentgym_train.algorithms.archer import ArCHer
 from agentgym_train.algorithms.replay_buffer import ReplayBuffer, Transition
 from agentgym_train.learner.learner import Scores, StepReport
 from support import GAME, SCRIPT, close, play
+from support.forks import CHOICES, MOVES
 from support.models import letter_tokenizer, make_sampler, plain_distributions, tensor
 from support.runs import metrics
 
 GAMMA = 0.9
-MOVES = {
-    ("start", "left"): (0.0, "cave"),
-    ("start", "right"): (0.5, "lake"),
-    ("cave", "left"): (1.0, None),
-    ("cave", "right"): (-1.0, None),
-    ("lake", "left"): (0.25, None),
-    ("lake", "right"): (-0.5, None),
-}
-CHOICES = ("left", "right")
-
-
-class Forks(Env):
-    async def reset(self, seed, task=None):
-        self.place = "start"
-        return Observation("start", choices=CHOICES)
-
-    async def step(self, action):
-        reward, self.place = MOVES[self.place, action]
-        observation = Observation(self.place or "end", choices=CHOICES)
-        return Step(observation, reward, not self.place, info={"success": reward == 1})
-
-
-agentgym.register("test/forks-v0", Forks)
 
 
 def make_archer(tokenizer=None, **settings):

@@ -36,6 +36,13 @@ CASES = {
     "bfloat16": {"model.dtype": "bfloat16", "model.top_layers": None, **UNCLIPPED},
     "ppo": {"algorithm": "ppo", "algorithm.epochs": 2, **SMALL_PACKS},
     "archer": {**ARCHER, "algorithm.critic_warmup": 0, "algorithm.token_baseline": True},
+    "archer-ridge": {
+        **SMALL_PACKS,
+        "algorithm": "archer-ridge",
+        "algorithm.actor_steps": 2,
+        "algorithm.batch_size": 9,
+        "sampling.max_new_tokens": 6,
+    },
 }
 
 

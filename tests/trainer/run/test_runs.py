@@ -27,6 +27,7 @@ ARCHER = {
     "algorithm.critic_steps": 2,
     "algorithm.batch_size": 8,
 }
+RIDGE = {"algorithm": "archer-ridge", "algorithm.actor_steps": 2, "algorithm.batch_size": 8}
 LONG = {
     "env": {
         "id": SCRIPT,
@@ -55,6 +56,8 @@ KINDS = {
     "ppo": {"algorithm": "ppo", "algorithm.minibatches": 3},
     "archer": {**ARCHER, "algorithm.token_baseline": True, "algorithm.buffer": 50},
     "archer with an encoder": {**ARCHER, "algorithm.encoder": ENCODER, "algorithm.batch_size": 2},
+    "archer-ridge": {**RIDGE, "algorithm.kl_halved_after": 2, "algorithm.buffer": 50},
+    "archer-ridge on free text": {**RIDGE, "env": SCRIPT, "sampling.choices": False},
     "arpo": {"algorithm": "arpo", "algorithm.branch_after": "any", "algorithm.credit": "hard"},
     "arpo-replay": {"algorithm": "arpo-replay", "algorithm.select_tries": 2},
     "supo": {**LONG, "context": SMALL, "context.name": "summary", "algorithm.mask_truncated": True},

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from agentgym.episodes.episode import Episode, Turn
+from agentgym.episodes.episode import Episode, Tokens, Turn
 from agentgym.errors import AgentGymError
 from agentgym_train.algorithms.base import Algorithm, AlgorithmState
 from agentgym_train.config.settings import Config
@@ -20,6 +20,7 @@ from agentgym_train.data.batch import Batch
 from agentgym_train.data.demonstrations import Demonstration, reply_paths, stored_episodes
 from agentgym_train.data.pictures import Picture, hold_all
 from agentgym_train.data.renderer import Renderer
+from agentgym_train.data.tree import shared_length
 from agentgym_train.rollouts.collector import Collector
 from agentgym_train.sampling.base import GenerationRequest
 
@@ -79,7 +80,7 @@ class ReplayBuffer:
         return [step for side in self.sides for step in side.steps]
 
     def load(self, path: Path) -> None:
-        self.extend(stored_episodes(path))
+        self.extend(map(self._with_tokens, stored_episodes(path)))
         if not self.episodes:
             raise AgentGymError(f"No episode in {path} fits in the model's context.")
 
@@ -94,6 +95,25 @@ class ReplayBuffer:
                 self.episodes.popleft()
                 for _ in range(self._side_counts.popleft()):
                     self.turns -= len(self.sides.popleft().steps)
+
+    def _with_tokens(self, episode: Episode) -> Episode:
+        """A checkpoint takes an episode with none for one that held a secret, and leaves it out."""
+        if any(turn.tokens for turn in episode.turns):
+            return episode
+        for player in episode.players:
+            turns, previous = (turn for turn in episode.turns if turn.player == player), list[int]()
+            paths = reply_paths(episode, player, self.renderer)
+            for turn, (path, length, *_) in zip(turns, paths, strict=True):
+                prompt = path[: len(path) - length]
+                reused, previous = shared_length(previous, prompt), path
+                turn.tokens = Tokens(
+                    tokenizer=self.renderer.fingerprint,
+                    reused=reused,
+                    context=prompt[reused:],
+                    sampled=path[len(prompt) :],
+                    logprobs=[0.0] * length,  # No loss here reads them.
+                )
+        return episode
 
     def _split(self, episode: Episode) -> Iterator[Side]:
         for player in episode.players:

@@ -90,13 +90,15 @@ class ReplyFeatures:
 
     def state_dict(self) -> dict[str, Tensor]:
         """Read again, the sampled replies would differ, and so would the others' last bits."""
-        if not self.readings:
+        buffered = self._algorithm.buffer.transitions
+        readings = {each: self.readings[each] for each in buffered if each in self.readings}
+        if not readings:
             return {}
-        places = {each: n for n, each in enumerate(dict.fromkeys(self.readings.values()))}
+        places = {each: n for n, each in enumerate(dict.fromkeys(readings.values()))}
         replies = [reply for each in places for reply in each.replies]
         return {
-            "digests": torch.tensor([_digest(each) for each in self.readings]),
-            "places": torch.tensor([places[each] for each in self.readings.values()]),
+            "digests": torch.tensor([_digest(each) for each in readings]),
+            "places": torch.tensor([places[each] for each in readings.values()]),
             "counts": torch.tensor([len(each.replies) for each in places]),
             "lengths": torch.tensor([len(reply) for reply in replies]),
             "tokens": torch.tensor([token for reply in replies for token in reply]),
