@@ -147,6 +147,8 @@ def sweep(
     refuse_while_loading("agentgym.sweep")
     if not all(isinstance(each, Mapping | None) for each in (overrides, over, tune)):
         raise AgentGymError('Give overrides, over and tune as dicts, such as {"updates": [5, 9]}.')
+    if out is None and recipe is not None and not resume:
+        out = _unused_folder(f"{Path(recipe).stem}-sweep")
     options = {"seeds": seeds, "tune_seeds": tune_seeds, "metric": metric, "x": x}
     return trainer_function("sweep")(
         None if recipe is None else os.fspath(recipe),
@@ -154,7 +156,6 @@ def sweep(
         {"over": over, "named": variants, "tune": tune},
         {**options, "threshold": threshold, "jobs": jobs, "ray": ray},
         None if out is None else Path(out).expanduser(),
-        resume,
         dry_run,
         tune_only,
     )

@@ -83,7 +83,9 @@ def sweep(
             dry_run=dry_run,
         )
     except KeyboardInterrupt as interrupt:
-        print(str(interrupt) or "Stopped. The same command goes on.", file=sys.stderr)
+        print(
+            str(interrupt) or "Stopped. The same command, with its --out, goes on.", file=sys.stderr
+        )
         raise typer.Exit(130) from None
     if dry_run:
         print(printable("".join(f"{each.run.name}\n" for each in table.unfinished)), end="")

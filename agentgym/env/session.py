@@ -97,6 +97,12 @@ class Session:
         forked._seen, forked._done = self._seen.copy(), self._done
         return forked
 
+    async def snapshot(self) -> "Session":
+        """Only to be forked later, and closed. Where forks replay, nothing is played until then."""
+        if self.env.fork_kind != "replay" or self.why_no_fork():
+            return await self.fork()
+        return _Recorded(self, await self._digest())
+
     async def close(self) -> None:
         await call(self.env.close)
 
@@ -147,6 +153,20 @@ class Session:
             f"{type(self.env).__name__}.{method} must return an agentgym.{wanted}, "
             f"not {type(got).__name__}."
         )
+
+
+class _Recorded(Session):
+    """The actions that led to a state, with no environment of its own."""
+
+    def __init__(self, live: Session, digest: tuple[bytes, str]) -> None:
+        super().__init__(live.factory, live.env)
+        self._start, self._actions, self._state = live._start, list(live._actions), digest
+
+    async def close(self) -> None:
+        pass
+
+    async def _digest(self) -> tuple[bytes, str]:
+        return self._state
 
 
 def _misreading(step: Step) -> str | None:

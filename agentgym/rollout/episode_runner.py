@@ -59,7 +59,8 @@ class EpisodeRunner:
         self._meters: dict[int, Meter] = {}
         self._tools: list[Tool] = []
         self._turns_left = limits.max_turns
-        self._action = ""
+        self.action = ""
+        """After `ask`, what is about to be played."""
         self._deadline = limits.episode_seconds and Deadline(limits.episode_seconds, "the episode")
 
     @property
@@ -113,8 +114,23 @@ class EpisodeRunner:
     async def fork(self, policy_seed: int) -> "EpisodeRunner":
         """A copy that has the turns played so far, and has yet to be asked for its next."""
         assert self._session
+        return await self._copy(self._session.fork(), policy_seed)
+
+    async def snapshot(self) -> "EpisodeRunner":
+        """This turn, to be forked once the episode has gone on. It cannot play itself."""
+        assert self._session
+        return await self._copy(self._session.snapshot(), self.policy_seed)
+
+    def take_back(self) -> None:
+        """Drop the reply that was asked for. The next `ask` draws another."""
+        self.policy_seed = derive_seed(self.policy_seed, "again")
+        self.replies.pop()
+
+    async def _copy(
+        self, forking: Coroutine[Any, Any, Session], policy_seed: int
+    ) -> "EpisodeRunner":
         try:
-            session = await self._timed("fork", self._session.fork())
+            session = await self._timed("fork", forking)
         except TimeoutError as error:
             raise ForkError(f"The {error}.") from error
         branch = copy.copy(self)
@@ -156,13 +172,13 @@ class EpisodeRunner:
             with strategy_errors(self._spec.context.name):
                 prompt = self.prompt or context.prompt(self._observation.choices, count)
             if kept := self._earlier and self._earlier.kept(number, prompt):
-                reply, self._action = kept
+                reply, self.action = kept
             else:
                 self._leave_earlier()
                 reply = await policy.act(self._request(prompt, count))
                 if not isinstance(reply, Reply):
                     raise AgentGymError(f"A policy returns an agentgym.Reply, not {reply!r:.80}.")
-                self._action = to_action(reply.text, (*prompt.stop, *reply.stop))
+                self.action = to_action(reply.text, (*prompt.stop, *reply.stop))
         except ContextFullError as error:
             if isinstance(error, TaskTooLongError):
                 warn_once(f"Episodes of {self.episode.env} are cut short, as {error}.")
@@ -201,7 +217,7 @@ class EpisodeRunner:
         shown = None if appends_only else self._record.place(*prompt.messages)
         self.episode.failed_turn = turn = Turn(  # Until its step has come back.
             message=self._record.place(said)[0],
-            action=self._action,
+            action=self.action,
             prompt=shown,
             choices=tuple(prompt.choices or ()),
             stop=tuple(prompt.stop),

@@ -1,45 +1,48 @@
-"""ARPO against GRPO and branching at random, on three-hop search: tool calls to a success rate."""
+"""ARPO against GRPO and forks at random, on eight-hop search: tool calls to a success rate."""
 
-from comparisons.declaration import Arm, Comparison, grid
+from comparisons.declaration import Arm, Comparison, Settings
 from comparisons.search_start import search_start
 
-_RATES = [1e-3, 3e-3]
-# If all of its paths fork, a tree executes 14 or 28 calls. A group of GRPO's executes 12 or 24.
-_TREES = [
-    {"optimizer.lr": lr, "algorithm.group_size": size, "algorithm.initial": size // 4}
-    for lr in _RATES
-    for size in (8, 16)
-]
+
+def _grid(size: int, **more: int) -> list[Settings]:
+    shape = {"algorithm.group_size": size, **{f"algorithm.{k}": n for k, n in more.items()}}
+    return [
+        {"optimizer.lr": lr, "algorithm.groups": groups, "eval.every": 12 // groups, **shape}
+        for lr in (4e-4, 1e-3)
+        for groups in (2, 4)
+    ]
+
+
+_AFTER_ROOT = _grid(5, initial=1)
 
 COMPARISON = Comparison(
-    title="Three-hop search",
-    start=search_start(hops=3, care=0.4),
+    title="Eight-hop search",
+    # The start is unsure at one relation in four, wherever in the question that comes.
+    start=search_start(hops=8, care=0.2, hard=("doctor",)),
     settings={
         "sampling.max_new_tokens": 6,
-        "algorithm.groups": 4,
         "algorithm.epochs": 2,
         "algorithm.log_kl": False,
         "eval.episodes": 100,
-        "eval.every": 3,
     },
-    method=Arm("arpo", {"algorithm.name": "arpo"}, _TREES, chosen=_TREES[0]),
-    baseline=Arm(
-        "grpo",
-        {"algorithm.name": "grpo"},
-        grid({"optimizer.lr": _RATES, "algorithm.group_size": [4, 8]}),
-        chosen={"optimizer.lr": 1e-3, "algorithm.group_size": 4},
+    method=Arm(
+        "least-sure", {"algorithm.name": "arpo", "algorithm.rule": "least-sure"}, _AFTER_ROOT
     ),
+    baseline=Arm("grpo", {"algorithm.name": "grpo"}, _grid(4)),
     controls=[
+        Arm("rise", {"algorithm.name": "arpo", "algorithm.rule": "rise"}, _grid(5, initial=1)),
         Arm(
-            "random branching",
-            {"algorithm.name": "arpo", "algorithm.rule": "code", "algorithm.beta": 0.0},
-            _TREES,
-            chosen=_TREES[0],
-        )
+            "new-actions",
+            {"algorithm.name": "arpo", "algorithm.rule": "least-sure", "algorithm.draws": 8},
+            _AFTER_ROOT,
+        ),
     ],
     score="success_rate",
-    threshold=0.8,
+    threshold=0.9,
     cost="tool_calls",
-    budget=2000,
-    target=2,
+    budget=3000,
+    budgets=(500, 1000, 2000),
+    target=1.5,
+    tuning_seeds=range(100, 105),
+    seeds=range(10),
 )

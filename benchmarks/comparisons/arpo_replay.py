@@ -3,7 +3,7 @@
 from comparisons.declaration import Arm, Comparison, grid
 from comparisons.locks import locks_start
 
-_GRID = grid({"optimizer.lr": [4e-4, 1e-3], "algorithm.entropy_bonus": [0.05, 0.2]})
+_GRID = grid({"optimizer.lr": [2e-4, 4e-4], "algorithm.entropy_bonus": [0.02, 0.08]})
 
 COMPARISON = Comparison(
     title="16 combination locks",
@@ -17,22 +17,15 @@ COMPARISON = Comparison(
         "eval.episodes": 160,
         "eval.every": 5,
     },
-    # No task selection: 16 tries would drop three locks in four, and the score is over all of them.
-    method=Arm(
-        "arpo-replay",
-        {"algorithm.name": "arpo-replay"},
-        _GRID,
-        chosen={"optimizer.lr": 0.0004, "algorithm.entropy_bonus": 0.05},
-    ),
-    baseline=Arm(
-        "grpo",
-        {"algorithm.name": "grpo"},
-        _GRID,
-        chosen={"optimizer.lr": 0.0004, "algorithm.entropy_bonus": 0.05},
-    ),
+    method=Arm("rehearsal", {"algorithm.name": "arpo-replay", "algorithm.rehearse": 16}, _GRID),
+    baseline=Arm("grpo", {"algorithm.name": "grpo"}, _GRID),
+    controls=[Arm("replay", {"algorithm.name": "arpo-replay"}, _GRID)],
     score="success_rate",
     threshold=0.5,
     cost="episodes",
-    budget=5760,
+    budget=4800,
+    budgets=(960, 1920, 3840),
     target=2,
+    tuning_seeds=range(100, 105),
+    seeds=range(10),
 )

@@ -31,9 +31,12 @@ _MARKUP = (
 
 @dataclass(frozen=True)
 class CarelessReader:
-    """After a result, follows the question with probability `care`, and otherwise does anything."""
+    """Where the next hop is a `hard` one, it follows the question with probability `care`, and
+    otherwise does anything.
+    """
 
     care: float
+    hard: tuple[str, ...]
 
     async def act(self, request: Request) -> Reply:
         question, *rest = (message.content for message in request.messages)
@@ -42,7 +45,7 @@ class CarelessReader:
         relation = [*relations, None][hop]
         if hop:
             (person,) = re.findall(r" is (\w+)", rest[-1])
-            if generator.random() >= self.care:
+            if relation in self.hard and generator.random() >= self.care:
                 relation = generator.choice([*qa.RELATIONS, None])
         if relation is None:
             return Reply(f"<answer> {person} </answer>")
@@ -55,7 +58,7 @@ def search_pieces(texts: Sequence[str]) -> list[str]:
     return [*_MARKUP, *relations, *qa._STARTS.split(), *qa._ENDINGS.split()]
 
 
-def search_start(hops: int, care: float) -> Start:
+def search_start(hops: int, care: float, hard: tuple[str, ...]) -> Start:
     return Start(
         env="search/qa-v0",
         options={
@@ -65,10 +68,10 @@ def search_start(hops: int, care: float) -> Start:
             "max_turns": hops + 1,
             "prompt": "{question}",
         },
-        player=CarelessReader(care),
+        player=CarelessReader(care, hard),
         pieces=search_pieces,
         episodes=4000,
-        steps=600,
+        steps=1500,
         layers=2,
         replies_only=True,
     )

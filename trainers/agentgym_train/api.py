@@ -15,7 +15,7 @@ from agentgym.util.user_code import check_stored_reference
 from agentgym_train.config.settings import ModelSettings, SamplingSettings
 from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.interrupts import stop_requests
-from agentgym_train.run.preparation import model_folder, prepare_state, unused_folder
+from agentgym_train.run.preparation import model_folder, prepare_state
 from agentgym_train.run.state import STATE_FILE, RunState, read_state
 
 
@@ -28,12 +28,12 @@ def train(
 ) -> dict[str, Any]:
     if out is None and resume:
         raise AgentGymError("--resume needs the run's folder. Name it with --out.")
-    if out is None and recipe is None:
+    if out is None:
         raise AgentGymError(
             "Name a recipe to start a run, or --out DIR --resume to go on with one."
         )
     extras.require("train")
-    folder = RunFolder(out or unused_folder(str(recipe)))
+    folder = RunFolder(out)
     state, last = prepare_state(recipe, overrides, folder, resume), folder.last_checkpoint()
     if not only_plan:
         return run(state, folder, last)

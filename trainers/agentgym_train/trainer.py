@@ -69,7 +69,7 @@ class Trainer:
             await self.begin_rl()
             await self.evaluate()
 
-        self.monitor.bar.start("Training", config.updates, state.update)
+        self.monitor.start_training(state.update)
         if needs_new_baseline or self.evaluator.is_due:  # The last start may have ended in it.
             await self.evaluate()
         while not self.evaluator.is_last and not self.stop.is_set():

@@ -109,3 +109,13 @@ def test_tasks_that_never_come_again_are_refused_before_a_model_loads(tmp_path):
         agentgym.train(
             "grpo", algorithm="arpo-replay", env="tools/task-v0", model="no/model", out=tmp_path
         )
+
+
+def test_a_task_that_was_not_drawn_is_rehearsed_as_if_its_group_had_failed():
+    replay, seen = make_replay(rehearse=1, group_size=4), []
+    replay.update([[attempt(task, 1)] for task in (0, 1, 2)], lr=0)
+    replay.step = lambda batch, advantages, *_, **__: seen.extend(advantages) or {}
+    found = replay.update([[attempt(0, 1)] * 4], lr=0)
+    # Returns of 1, 0, 0 and 0 have a mean of 0.25 and a standard deviation of 0.5.
+    assert sorted(seen) == pytest.approx([0, 0, 0, 0, 1.5], abs=1e-4)
+    assert (found["replayed"], found["flat_groups"]) == (1, 1)

@@ -16,7 +16,7 @@ from agentgym.util.seeding import derive_seed
 from agentgym_train.algorithms.advantages import Row
 from agentgym_train.algorithms.base import Metrics
 from agentgym_train.algorithms.grpo import GRPO
-from agentgym_train.rollouts.branching import Branching
+from agentgym_train.rollouts.branching import AfterRoots, Branching
 from agentgym_train.rollouts.worker import Group
 from agentgym_train.sampling.base import EntropyProbe
 
@@ -28,7 +28,9 @@ class ARPO(GRPO):
     class Settings(GRPO.Settings):
         group_size: int = Field(16, ge=1)
         initial: int | None = Field(None, ge=1)
-        rule: Literal["rise", "code"] = "rise"
+        rule: Literal["rise", "code", "least-sure", "random"] = "rise"
+        fork_turns: int = Field(2, ge=1)
+        draws: int = Field(1, ge=1, le=100)
         alpha: float = 0.5
         beta: float = 0.2
         threshold: float = 0.5
@@ -96,10 +98,22 @@ class EntropyRule:
         top = CODE_CANDIDATES if settings.rule == "code" else None
         probe = EntropyProbe(settings.entropy_tokens, top)
         self.branching = Branching(settings.roots, self.choose, probe)
+        if settings.rule in ("least-sure", "random"):
+            after = AfterRoots(self.priority, settings.fork_turns, settings.draws)
+            self.branching = Branching(settings.roots, lambda _: [], probe, after)
+
+    def can_fork(self, path: EpisodeRunner) -> bool:
+        return bool(path.episode.turns) and (
+            self.settings.branch_after == "any" or path.follows_tool
+        )
+
+    def priority(self, path: EpisodeRunner) -> float | None:
+        if not self.can_fork(path):
+            return None
+        return _coin(path) if self.settings.rule == "random" else path.replies[-1].entropy
 
     def choose(self, paths: Sequence[EpisodeRunner]) -> list[EpisodeRunner]:
-        settings, anywhere = self.settings, self.settings.branch_after == "any"
-        paths = [p for p in paths if p.episode.turns and (anywhere or p.follows_tool)]
+        settings, paths = self.settings, list(filter(self.can_fork, paths))
         if settings.rule == "code":
             # Measured on the turn that made the call, and the first in line get the slots.
             return [p for p in paths if _coin(p) < self.fork_probability(_rise(p, _last_move(p)))]

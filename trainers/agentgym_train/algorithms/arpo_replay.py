@@ -14,6 +14,7 @@ from pydantic import Field, model_validator
 from agentgym.episodes.episode import Episode
 from agentgym.errors import AgentGymError
 from agentgym.util.seeding import derive_seed
+from agentgym_train.algorithms.advantages import Row, group_advantages
 from agentgym_train.algorithms.base import AlgorithmState, Metrics, section
 from agentgym_train.algorithms.grpo import GRPO
 from agentgym_train.algorithms.hooks import Hooks
@@ -26,6 +27,10 @@ from agentgym_train.rollouts.worker import Group
 logger = logging.getLogger("agentgym")
 
 
+class _Rehearsed(list[Episode]):
+    """A stored success, as a group of its own."""
+
+
 class ReplayARPO(GRPO):
     class Settings(GRPO.Settings):
         fixed = ("select_tries",)
@@ -34,6 +39,7 @@ class ReplayARPO(GRPO):
         store: int = Field(8, ge=1)
         format_penalty: float = Field(0.5, ge=0)
         select_tries: int = Field(0, ge=0)
+        rehearse: int = Field(0, ge=0)
 
         @model_validator(mode="after")
         def _keeps_failed_groups(self) -> Self:
@@ -99,11 +105,30 @@ class ReplayARPO(GRPO):
             for index, group in enumerate(groups)
             if all_failed(group) and (stored := self.successes.get(task_key(group[0])))
         }
-        replays = dict(zip(drawn, self.rescored(drawn.values()), strict=True))
+        others = sorted(self.successes.keys() - {task_key(group[0]) for group in groups})
+        chosen = generator.sample(others, min(self.settings.rehearse, len(others)))
+        rehearsed = [generator.choice(self.successes[task]) for task in chosen]
+        copies = self.rescored([*drawn.values(), *rehearsed])
+        replays = dict(zip(drawn, copies, strict=False))
         swapped = [[replays.get(i, group[0]), *group[1:]] for i, group in enumerate(groups)]
-        metrics = super().update(swapped, lr, number)
+        alone = [_Rehearsed([episode]) for episode in copies[len(drawn) :]]
+        metrics = super().update([*swapped, *alone], lr, number)
         self._store(itertools.chain(*groups))
-        return {**metrics, "replayed": len(replays), "solved_tasks": len(self.successes)}
+        if alone:  # Of the groups that were played.
+            metrics["flat_groups"] *= 1 + len(alone) / len(groups)
+        return {**metrics, "replayed": len(copies), "solved_tasks": len(self.successes)}
+
+    def advantages(self, group: Group) -> list[Row]:
+        """A rehearsed success gets what it would in a group that otherwise failed."""
+        if not isinstance(group, _Rehearsed):
+            return super().advantages(group)
+        (episode,), failures = group, [0.0] * (self.settings.group_size - 1)
+        rows = []
+        for player in episode.players:
+            returns = torch.tensor([max(0.0, *self.returns(group, player)), *failures])
+            advantage = group_advantages(returns, self.settings.baseline)[0].item()
+            rows.append(Row(episode, player, [advantage] * len(episode.turns)))
+        return rows
 
     def returns(self, scored: Group, player: int) -> list[float]:
         penalty = self.settings.format_penalty

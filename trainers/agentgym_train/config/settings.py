@@ -124,6 +124,10 @@ class StopSettings(Settings):
     after_warmup: bool = False
 
     @property
+    def budgets(self) -> dict[str, int]:
+        return self.model_dump(include={"episodes", "tokens", "tool_calls"}, exclude_none=True)
+
+    @property
     def scores(self) -> dict[str, float]:
         return self.model_dump(include={"success_rate", "mean_return"}, exclude_none=True)
 

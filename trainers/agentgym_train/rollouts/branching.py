@@ -1,6 +1,8 @@
 """Groups whose episodes fork in mid-play, within the group's fixed budget."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from agentgym.episodes.episode import Episode
@@ -14,6 +16,18 @@ from agentgym_train.sampling.base import EntropyProbe
 
 
 @dataclass(frozen=True)
+class AfterRoots:
+    """Forks that wait until the roots have ended, and so can go to the best of all their turns."""
+
+    priority: Callable[[EpisodeRunner], float | None]
+    """Of a turn whose reply is about to be played. None if it is no place for a fork."""
+    turns: int
+    """How many of each root's turns share the slots."""
+    draws: int = 1
+    """How often a fork may be asked, until it has an action that is new to its turn."""
+
+
+@dataclass(frozen=True)
 class Branching:
     roots: int
     """How many of a group's rollouts start from the prompt. The others are slots for forks."""
@@ -24,6 +38,8 @@ class Branching:
     """
     probe: EntropyProbe | None = None
     """What the policy has to measure for that."""
+    after_roots: AfterRoots | None = None
+    """For the slots that `choose` has left."""
 
 
 async def play_branching(
@@ -59,6 +75,16 @@ async def play_branching(
     return [episodes[index] for index in range(len(rollouts))]
 
 
+@dataclass(frozen=True)
+class _Turn:
+    """One of a root's, kept for forks."""
+
+    priority: float
+    snapshot: EpisodeRunner
+    actions: set[str]
+    """Those that have been played in it."""
+
+
 class _Tree:
     """One group's paths, by slot. A slot whose fork failed stays empty, and is not tried again."""
 
@@ -68,6 +94,8 @@ class _Tree:
         self.rollouts, self.branching, self.limits = rollouts, branching, limits
         self.paths: dict[int, EpisodeRunner] = {}
         self._free = list(range(branching.roots, len(rollouts)))
+        self._kept: dict[int, list[_Turn]] = {slot: [] for slot in range(branching.roots)}
+        """By root, the most wanted first."""
 
     def plant(self) -> list[EpisodeRunner]:
         roots = self.rollouts[: self.branching.roots]
@@ -78,15 +106,54 @@ class _Tree:
         slots = {path: slot for slot, path in sorted(self.paths.items()) if path.running}
         chosen = list(zip(self.branching.choose(list(slots)), self._free, strict=False))
         del self._free[: len(chosen)]
-        await gather(self._fork(slots[parent], slot) for parent, slot in chosen)
+        await gather(self._fork(parent, slots[parent], slot) for parent, slot in chosen)
+        await gather(self._keep(slot) for slot in slots.values() if slot in self._kept)
         return [self.paths[slot] for _, slot in chosen if slot in self.paths]
 
-    async def _fork(self, parent: int, slot: int) -> None:
-        try:
-            self.paths[slot] = await self.paths[parent].fork(self.rollouts[slot].policy_seed)
-            self.paths[slot].episode.parent = parent
-        except ForkError as error:
-            warn_once(f"A fork failed, so its slot starts from the prompt. {error}")
+    async def branch_after_roots(self) -> dict[EpisodeRunner, set[str]]:
+        """The forks, each with the actions of its turn."""
+        ranked = [
+            (root, turns[rank])
+            for rank in range(max(map(len, self._kept.values())))
+            for root, turns in self._kept.items()
+            if rank < len(turns) and self.paths[root].episode.scored
+        ]
+        chosen = list(zip(itertools.cycle(ranked), self._free, strict=False))
+        del self._free[: len(chosen)]
+        for (root, turn), slot in chosen:  # An environment is never called twice at once.
+            await self._fork(turn.snapshot, root, slot)
+        await self.close_snapshots()
+        return {self.paths[slot]: turn.actions for (_, turn), slot in chosen if slot in self.paths}
+
+    async def close_snapshots(self) -> None:
+        kept, self._kept = self._kept, {}
+        await gather(turn.snapshot.close() for turns in kept.values() for turn in turns)
+
+    async def _keep(self, root: int) -> None:
+        """Only the best turns so far have a copy of the environment."""
+        rule, path, kept = self.branching.after_roots, self.paths[root], self._kept[root]
+        if not (rule and self._free) or (priority := rule.priority(path)) is None:
+            return
+        if len(kept) == rule.turns:
+            if priority < kept[-1].priority:
+                return
+            await kept.pop().snapshot.close()
+        with _unless_fork_fails():
+            kept.insert(0, _Turn(priority, await path.snapshot(), {path.action}))
+            kept.sort(key=lambda turn: -turn.priority)  # Of equals the later, which costs less.
+
+    async def _fork(self, parent: EpisodeRunner, parent_slot: int, slot: int) -> None:
+        with _unless_fork_fails():
+            self.paths[slot] = await parent.fork(self.rollouts[slot].policy_seed)
+            self.paths[slot].episode.parent = parent_slot
+
+
+@contextmanager
+def _unless_fork_fails() -> Iterator[None]:
+    try:
+        yield
+    except ForkError as error:
+        warn_once(f"A fork failed, so its slot starts from the prompt. {error}")
 
 
 async def _grow(trees: Sequence[_Tree], policy: Policy) -> None:
@@ -98,9 +165,7 @@ async def _grow(trees: Sequence[_Tree], policy: Policy) -> None:
         closed.update(ended)
         await gather(path.close() for path in ended)
 
-    try:
-        paths = [path for tree in trees for path in tree.plant()]
-        await gather(path.start() for path in paths)
+    async def play(paths: list[EpisodeRunner]) -> None:
         while paths := [path for path in paths if path.running]:
             await close(keep=paths)
             await gather(path.ask(policy) for path in paths)
@@ -108,5 +173,31 @@ async def _grow(trees: Sequence[_Tree], policy: Policy) -> None:
             await gather(path.ask(policy) for path in forks)
             paths += forks
             await gather(path.act() for path in paths)
+        await close(keep=())
+
+    try:
+        roots = [path for tree in trees for path in tree.plant()]
+        await gather(path.start() for path in roots)
+        await play(roots)
+        if rule := trees[0].branching.after_roots:
+            by_tree = await gather(tree.branch_after_roots() for tree in trees)
+            forks = {path: actions for each in by_tree for path, actions in each.items()}
+            await _ask_for_new(forks, policy, rule.draws)
+            await gather(path.act() for path in forks)
+            await play(list(forks))
     finally:
         await close(keep=())
+        await gather(tree.close_snapshots() for tree in trees)
+
+
+async def _ask_for_new(forks: Mapping[EpisodeRunner, set[str]], policy: Policy, draws: int) -> None:
+    """A fork that repeats an action would run the rest of its calls to compare nothing."""
+    waiting = list(forks)
+    for left in reversed(range(draws)):
+        await gather(path.ask(policy) for path in waiting)
+        asked, waiting = [path for path in waiting if path.running], []
+        for path in asked:
+            if left and path.action in forks[path]:
+                path.take_back()
+                waiting.append(path)
+            forks[path].add(path.action)

@@ -22,6 +22,7 @@ from agentgym_train.config.settings import Config
 from agentgym_train.rollouts.collector import Collected
 from agentgym_train.rollouts.tasks import task_key
 from agentgym_train.run.folder import RunFolder
+from agentgym_train.run.spending import share_done
 from agentgym_train.run.state import FORMAT_VERSION
 
 _BY_SOURCE = {"episodes", "success_rate", "mean_return"}
@@ -52,6 +53,13 @@ class Monitor:
         result = summarize(played).model_dump(mode="json")
         self._record({"kind": "selection", **result, "tasks": tasks, "kept_tasks": kept}, 0)
         self.bar.say(f"Task selection kept {kept} of {tasks} tasks.")
+
+    def start_training(self, update: int) -> None:
+        """Under a budget, nobody knows how many updates are left."""
+        if self.config.stop.budgets:
+            self.bar.start("Training (%)", 100, _percent(self.config, self.rows))
+        else:
+            self.bar.start("Training", self.config.updates, update)
 
     def update(
         self, update: int, collected: Collected, metrics: dict[str, Any], version: int
@@ -85,7 +93,11 @@ class Monitor:
         for message in row["warnings"]:
             logger.warning("Update %d: the run may have collapsed: %s", update, message)
         self._record(row, update)
-        self.bar.advance(f"success {played.success_rate:.2f}" if played.episodes else "")
+        steps = 1
+        if self.config.stop.budgets:
+            steps = _percent(self.config, self.rows) - _percent(self.config, self.rows[:-1])
+        for _ in range(steps):
+            self.bar.advance(f"success {played.success_rate:.2f}" if played.episodes else "")
 
     def evaluation(
         self, update: int, name: str, result: Result, scored_on: str, untrained: bool
@@ -108,6 +120,10 @@ class Monitor:
         self.folder.append_metrics(row)
         for track in self._trackers:
             track(step, scalars(row))
+
+
+def _percent(config: Config, rows: Sequence[Mapping[str, Any]]) -> int:
+    return int(100 * share_done(config, rows))
 
 
 def collapse_signs(rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:

@@ -42,14 +42,6 @@ _FIXED = (
 _LEFTOVER = re.compile(r"\.|vllm-\d+\.log$")
 
 
-def unused_folder(recipe: str) -> Path:
-    path, number = Path("runs") / Path(recipe).stem, 1
-    while path.exists():
-        number += 1
-        path = Path("runs") / f"{Path(recipe).stem}-{number}"
-    return path
-
-
 def prepare_state(
     recipe: str | None, overrides: Mapping[str, Any], folder: RunFolder, resume: bool
 ) -> RunState:

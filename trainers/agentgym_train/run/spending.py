@@ -1,7 +1,7 @@
 """What training has spent, by its rows of metrics, and whether that ends the run."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from agentgym_train.config.settings import Config
@@ -26,13 +26,17 @@ def spent_in(row: Row) -> dict[str, float]:
 
 def share_spent(config: Config, rows: Iterable[Row]) -> float:
     """Of the budget in `stop` that is nearest to its end."""
-    budgets = config.stop.model_dump(include={"episodes", "tokens", "tool_calls"})
-    if not any(budgets.values()):
+    if not (budgets := config.stop.budgets):
         return 0.0
     spent = Counter[str]()
     for row in rows:
         spent.update(spent_in(row))
-    return float(max(spent[unit] / budget for unit, budget in budgets.items() if budget))
+    return float(max(spent[unit] / budget for unit, budget in budgets.items()))
+
+
+def share_done(config: Config, rows: Sequence[Row]) -> float:
+    updates = sum(row["kind"] == "train" for row in rows)
+    return min(1.0, max(updates / (config.updates or 1), share_spent(config, rows)))
 
 
 def has_reached_score(config: Config, evaluation: Evaluation | None) -> bool:

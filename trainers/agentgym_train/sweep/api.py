@@ -19,7 +19,6 @@ from agentgym.util.redaction import redact, remember, restore, to_json
 from agentgym.util.settings import validate
 from agentgym_train.config.recipe import combine
 from agentgym_train.run.interrupts import stop_requests
-from agentgym_train.run.preparation import unused_folder
 from agentgym_train.sweep.grid import FORMAT_VERSION, Point, Sweep, Variant, make_variants
 from agentgym_train.sweep.launchers import launcher_for
 from agentgym_train.sweep.plan import Run, check_all, check_stored, reported_runs, tuning_runs
@@ -37,15 +36,13 @@ def sweep(
     axes: Mapping[str, Any],
     options: Mapping[str, Any],
     out: Path | None,
-    resume: bool,
     dry_run: bool,
     tune_only: bool,
 ) -> SweepTable:
     """`axes` are the arguments of `make_variants`, and `options` the other fields of a `Sweep`."""
-    if out is None and (resume or recipe is None):
+    if out is None:
         raise AgentGymError("Name a recipe to start a sweep, or --out DIR --resume to go on.")
     extras.require("train")
-    out = out or unused_folder(f"{Path(str(recipe)).stem}-sweep")
     spec = _read_sweep(recipe, overrides, axes, options, out)
     left, results = check_all(spec, out), Results(spec, out)
     if tune_only and not any(variant.points for variant in spec.variants):

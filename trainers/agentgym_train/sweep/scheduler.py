@@ -10,7 +10,7 @@ from pathlib import Path
 from agentgym.errors import AgentGymError
 from agentgym.util.progress import ProgressBar
 from agentgym.util.redaction import redact_error
-from agentgym_train.run.spending import share_spent
+from agentgym_train.run.spending import share_done
 from agentgym_train.sweep.launchers import Launcher
 from agentgym_train.sweep.plan import Run
 from agentgym_train.sweep.warmups import shared_warmups, start_from
@@ -85,8 +85,6 @@ class Scheduler:
 
 
 def _share_done(run: Run) -> float:
-    rows = []
     with contextlib.suppress(AgentGymError, OSError):  # The run itself will say what is wrong.
-        rows = list(run.folder.read_metrics())
-    updates = sum(row["kind"] == "train" for row in rows)
-    return min(1.0, max(updates / (run.config.updates or 1), share_spent(run.config, rows)))
+        return share_done(run.config, list(run.folder.read_metrics()))
+    return 0.0
