@@ -11,8 +11,6 @@ from agentgym.cli.train import RecipeArguments, parse_recipe
 from agentgym.errors import AgentGymError
 from agentgym.util.settings import parse_assignments, parse_yaml
 
-_MAX_SEEDS = 10_000
-
 
 def sweep(
     arguments: RecipeArguments = None,
@@ -70,8 +68,8 @@ def sweep(
             over=_axes(over),
             variants=variants,
             tune=_axes(tune),
-            seeds=_seeds(seeds),
-            tune_seeds=_seeds(tune_seeds),
+            seeds=seeds,
+            tune_seeds=tune_seeds,
             metric=metric,
             x=x and x.replace("-", "_"),
             threshold=threshold,
@@ -93,6 +91,11 @@ def sweep(
         return
     print(printable(f"{table}\nThe table and the curves are in {table.folder}."))
     if table.failed:
+        print(
+            "The same command tries failed runs again. To train a variant with other settings, "
+            "delete its folder first.",
+            file=sys.stderr,
+        )
         raise typer.Exit(1)
 
 
@@ -110,18 +113,3 @@ def _axes(assignments: list[str] | None) -> dict[str, list[Any]]:
         else:
             raise AgentGymError(f"Write '{assignment}' as key=a,b with no space in it.")
     return axes
-
-
-def _seeds(text: str | None) -> list[int] | None:
-    if text is None:
-        return None
-    seeds: list[int] = []
-    for part in text.strip("[] ").split(","):
-        found = re.fullmatch(r"\s*([0-9]{1,18})(?:-([0-9]{1,18}))?\s*", part)
-        span = found and range(int(found[1]), int(found[2] or found[1]) + 1)
-        if not span or len(seeds) + len(span) > _MAX_SEEDS:
-            raise AgentGymError(
-                f"Give up to {_MAX_SEEDS:,} seeds, as 0,1,2 or 0-9, and not '{text}'."
-            )
-        seeds += span
-    return seeds

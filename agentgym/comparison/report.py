@@ -93,8 +93,9 @@ class SetComparison(Record):
     lost: list[ChangedTask]
 
     def lines(self, shown: int) -> Iterator[str]:
-        seeds = f" of {len(self.training_seeds)} training seeds" if self.training_seeds else ""
-        yield f"{self.name}, on {self.tasks} tasks{seeds}"
+        seeds = len(self.training_seeds)
+        each = f" for each of {seeds} training seeds" if seeds else ""
+        yield f"{self.name}, on {self.tasks / (seeds or 1):.0f} tasks{each}"
         yield f"  success: {self.success}"
         yield f"  return:  {self.mean_return}"
         if self.won or self.lost:

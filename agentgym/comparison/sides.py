@@ -205,7 +205,7 @@ class _Summary(BaseModel):
 
 def _sets_of_run(run: Path, stage: str) -> Sets:
     if not (run / "summary.json").is_file():
-        raise UnusableError(f"The run {run} has not finished.")
+        raise UnusableError(f"The run {run} has failed, or has not finished.")
     summary = read_stored(run / "summary.json", _Summary, RUN_FORMAT)
     if not summary.sets or any(stage not in stages for stages in summary.sets.values()):
         cause = "Its evaluation has changed since" if summary.earlier else "It had no warm-up"

@@ -88,6 +88,10 @@ def _add_summary(source: Source, facts: dict[str, Any]) -> None:
     if not (path := source.part("summary.json")):
         return
     summary = read_object(path, RUN_FORMAT)
+    sets = summary["sets"] if type(summary.get("sets")) is dict else {}
+    facts["set"] = "test" if "test" in sets else next(iter(sets), None)
+    if facts["set"] != next(iter(sets), None) and type(sets["test"]) is dict:
+        summary = sets["test"]  # The first set is for choosing, and the test is what is reported.
     moments = ("untrained", "before", "best", "after")
     facts["figures"] = {name: summary[name] for name in moments if type(summary.get(name)) is dict}
 

@@ -24,7 +24,18 @@ export function showEpisode(main, asked, signal) {
     number: Number(asked.get("number")),
   };
   const top = heading({ source: place.source }, "episodes");
-  const step = (by) => (location.hash = link("episode", { ...place, number: place.number + by }));
+  const [list, at] = [asked.get("list"), Number(asked.get("at"))];
+
+  /** Through the list that it was opened from, or else through its file. */
+  async function step(by) {
+    if (!list) return void (location.hash = link("episode", { ...place, number: place.number + by }));
+    const listed = (page) => api("episodes", { ...JSON.parse(list), page }, signal);
+    const first = await listed(1);
+    const page = Math.floor((at + by) / first.page_size) + 1;
+    const next = (page > 1 ? await listed(page) : first).rows[(at + by) % first.page_size];
+    const to = next && { ...place, file: next.file, number: next.number, list, at: at + by };
+    location.hash = to ? link("episode", to) : link("episodes", JSON.parse(list));
+  }
 
   function draw(answer) {
     if (!answer.complete)
@@ -34,7 +45,8 @@ export function showEpisode(main, asked, signal) {
         html("p", { class: "empty" }, `Reading… ${counted(answer.count, "episode")} so far.`),
       );
     const { episode, group } = answer;
-    const [hasEarlier, hasLater] = [place.number > 0, place.number + 1 < answer.count];
+    const hasEarlier = (list ? at : place.number) > 0;
+    const hasLater = Boolean(list) || place.number + 1 < answer.count;
     const branches = group.filter((each) => typeof each.parent === "number").length;
     const tree = html("details", { class: "group", open: branches > 0 || group.length <= 8 });
     fill(
@@ -97,6 +109,7 @@ export function facts(episode) {
     ["Environment", episode.env],
     ["Task", episode.task],
     ...Object.entries(episode.columns).map(([name, value]) => [name, [value].flat().join(", ")]),
+    ["Gold answer", episode.info.gold === undefined ? null : [episode.info.gold].flat().join(", ")],
     ["Seed", episode.seed],
     ["Try", episode.repeat ? episode.repeat + 1 : null],
     ["Attempts", episode.attempts > 1 ? episode.attempts : null],

@@ -43,7 +43,9 @@ export function showEpisodes(main, asked, signal) {
     if (labels !== answer.labels.join("/"))
       fill(controls, filters(values, answer.labels, change), order, conditions);
     labels = answer.labels.join("/");
-    const rows = answer.rows.map((each) => episodeRow(values.source, each));
+    const first = (Number(values.page ?? 1) - 1) * answer.page_size;
+    const listed = JSON.stringify({ ...filterOf(values), order: values.order });
+    const rows = answer.rows.map((each, at) => episodeRow(values.source, each, listed, first + at));
     const head = ["Episode", "Outcome", "Return", "Turns", "Task", "Prompt and last actions", ""];
     const nothing = answer.complete ? "No episode here matches." : "Reading…";
     if (!pages.querySelector("input:focus"))
@@ -69,8 +71,8 @@ export function lastActions(episode, count = Infinity) {
   return html("div", { class: "actions" }, earlier, actions);
 }
 
-function episodeRow(source, episode) {
-  const href = link("episode", { source, file: episode.file, number: episode.number });
+function episodeRow(source, episode, list, at) {
+  const href = link("episode", { source, file: episode.file, number: episode.number, list, at });
   const cells = [
     [html("a", { href }, `#${episode.number}`), html("small", {}, origin(episode))],
     badge(episode.outcome),

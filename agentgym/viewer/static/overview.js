@@ -97,11 +97,13 @@ function risingRewards(sources) {
   });
 }
 
+const onSet = ({ set }) => (set && set !== "eval" ? ` on ${set}` : "");
+
 function figureCards(source) {
   const cards = Object.entries(source.figures).map(([moment, result]) =>
     card(
       `${MOMENTS[moment]}${result.update === undefined ? "" : `, at update ${result.update}`}`,
-      [percent(result.success_rate), html("span", {}, " success")],
+      [percent(result.success_rate), html("span", {}, ` success${onSet(source)}`)],
       interval(result, source.colour),
       html(
         "small",
@@ -134,7 +136,7 @@ function figureTable(sources) {
       [swatch(source), html("a", { href: link("overview", { source: source.name }) }, source.name)],
       source.state && badge(source.state),
       percent(source.figures.before?.success_rate),
-      source.games ?? percent(result.success_rate),
+      source.games ?? [percent(result.success_rate), html("small", {}, onSet(source))],
       [interval(result, source.colour), html("small", {}, range(result))],
       ...[result.mean_return, result.episodes, result.errors].map((each) => number(each)),
     ]);

@@ -203,7 +203,11 @@ def test_training_seeds_are_paired_and_the_interval_is_over_them(tmp_path):
     assert (found.over, test.name, test.training_seeds) == ("seeds", "test", [0, 1, 2])
     assert test.success.ci95 == pytest.approx(stats.t_interval([0.2, 0.3, 0.1]))
     assert [each.training_seed for each in test.won] == [0, 0, 1, 1, 1, 2]
-    for words in ("over seeds", "seed-3 has not finished", "seed-4 is left out. Only A has it"):
+    for words in (
+        "over seeds",
+        "seed-3 has failed, or has not finished",
+        "seed-4 is left out. Only A has it",
+    ):
         assert words in str(found)
     shutil.rmtree(tmp_path / "b/seed-2/episodes")
     without = agentgym.compare(tmp_path / "a", tmp_path / "b")

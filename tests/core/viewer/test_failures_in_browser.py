@@ -70,7 +70,13 @@ def test_a_fault_that_spoils_one_category_is_found(page, played):
         page.locator(".episodes a").first.click()
         expect(page.locator(".facts")).to_contain_text("categoryquotients")
         expect(page.locator(".turn").first).to_contain_text("tool error")
+        expect(page.locator(".facts")).to_contain_text("Gold answer")
+        opened = page.locator(".controls h2").first.text_content()
+        page.get_by_role("button", name="Next").click()
+        expect(page.locator(".controls h2").first).not_to_have_text(opened)
+        expect(page.locator(".facts")).to_contain_text("categoryquotients")
 
+        page.go_back()
         page.go_back()
         expect(page.locator(".condition")).to_have_count(2)
         click(page, "Failures")

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import agentgym
 from agentgym.cli import app
-from agentgym.cli.sweep import _axes, _seeds
+from agentgym.cli.sweep import _axes
 from agentgym_train.sweep.grid import Sweep, make_variants
 from agentgym_train.sweep.plan import reported_runs, tuning_runs
 from agentgym_train.sweep.warmups import shared_warmups
@@ -32,7 +32,9 @@ def test_values_are_read_as_single_ones_are(text, values):
 
 
 def test_seeds_take_ranges():
-    assert _seeds("0, 5-7") == _seeds("[0,5,6,7]") == [0, 5, 6, 7]
+    for text in ("0, 5-7", "[0,5,6,7]"):
+        sweep = Sweep(recipe="grpo", variants=make_variants(None, None, None), seeds=text)
+        assert sweep.seeds == [0, 5, 6, 7]
 
 
 @given(st.lists(st.text(max_size=200), min_size=1, max_size=4, unique=True))
@@ -50,7 +52,7 @@ def test_any_names_give_folders_of_their_own(names):
         ("--over optimizer.lr=1e-3,0.001", "given twice"),
         ("--over updates=1 --over updates=2", "together"),
         ("updates=3 --over updates=1,2", "cannot be set too"),
-        ("--over updates=1,2 --tune updates=3,4", "set or tuned too"),
+        ("--over updates=1,2 --tune updates=3,4", "both set and tuned"),
         ("--over seed=1,2", "--seeds"),
         ("--seeds 1,1", "count as two"),
         ("--seeds 3-1", "0,1,2"),
@@ -69,6 +71,12 @@ def test_a_slip_is_named_and_nothing_is_written(arguments, message, tmp_path):
     with pytest.raises(agentgym.AgentGymError, match=message):
         CliRunner().invoke(app, words, catch_exceptions=False)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_rows_own_setting_is_not_tuned_away():
+    named = {"low": {"optimizer": {"lr": 1e-6}}}
+    with pytest.raises(agentgym.AgentGymError, match=r"low: optimizer\.lr cannot be both"):
+        agentgym.sweep("grpo", variants=named, tune={"optimizer.lr": [1, 2]}, dry_run=True)
 
 
 def test_a_folder_with_other_files_is_left_alone(tmp_path):

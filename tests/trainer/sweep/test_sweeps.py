@@ -107,6 +107,8 @@ def test_a_finished_sweep_is_redrawn_and_refuses_other_settings(whole, tmp_path)
         agentgym.sweep(None, {"optimizer.lr": 0.02}, out=out, resume=True)
     longer = agentgym.sweep(None, {"updates": 5}, out=out, resume=True, dry_run=True)
     assert len(longer.unfinished) == 4
+    more = agentgym.sweep(out=out, resume=True, seeds=[2], dry_run=True)
+    assert [(row["seeds"], row["unfinished"]) for row in more.rows()] == [(2, 1)] * 2
 
 
 def test_a_variant_that_cannot_run_stops_them_all_from_starting(quick, tmp_path):

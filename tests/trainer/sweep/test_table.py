@@ -49,7 +49,7 @@ def test_the_figures_are_those_worked_out_by_hand(tmp_path):
     # Paired by seed, the lead is clear, though the rows' own intervals overlap.
     assert float(ours["difference_low"]) == pytest.approx(0.12 - half / 5, abs=1e-5)
     assert (base["best_on_validation"], ours["best_on_validation"]) == ("False", "True")
-    line = r"| ours | 3 | 10.0 | 60.0\* | 62.0 (33.1 to 84.3) | +12.0 (7.0 to 17.0) |"
+    line = r"| ours | 3 | 60.0\* | 62.0 (33.1 to 84.3) | +12.0 (7.0 to 17.0) |"
     assert line in (tmp_path / "table.md").read_text()
 
 
@@ -62,7 +62,7 @@ def test_a_failed_run_is_marked_everywhere_and_is_in_no_mean(tmp_path):
     assert [row["failure"] for row in read_csv(tmp_path / "runs.csv")[:2]] == ["", "It diverged."]
     texts = [(tmp_path / name).read_text() for name in ("table.md", "table.tex")]
     for text in (*texts, str(table), table._repr_html_()):
-        assert "2, 1 failed" in text and "base, seed 1" in text and "It diverged." in text
+        assert "1 failed" in text and "base, seed 1" in text and "It diverged." in text
     legend = [text.get_text() for text in draw(table).legends[0].get_texts()]
     assert legend == ["base (2 of 3 seeds)", "dead (0 of 3 seeds)"]
 
@@ -88,11 +88,11 @@ def test_a_seed_that_ran_on_edited_code_is_not_averaged():
     assert row.outcomes[2].failure == "It was not measured as seed 0 was (code)."
 
 
-def test_a_curve_ends_with_its_shortest_run():
+def test_a_curve_ends_at_the_tables_score_though_the_seeds_spent_otherwise():
     row = made_up_row("base", test=[0.5, 0.5])
     row.outcomes[1] = made_up_row("base", test=[0.5, 0.9], updates=20).outcomes[1]
     curve = mean_curve(row, made_up_sweep([row], x="episodes"))
-    assert [(x, round(score.mean, 6)) for x, score in curve] == [(0, 0.1), (80, 0.5)]
+    assert [(x, round(score.mean, 6)) for x, score in curve] == [(0, 0.1), (120, 0.7)]
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +113,7 @@ def test_names_stay_text(awkward):
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("preamble", ["", r"\usepackage{booktabs}"])
+@pytest.mark.parametrize("preamble", ["", r"\usepackage{booktabs,graphicx}"])
 def test_the_latex_compiles_and_shows_the_names(awkward, preamble):
     if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
         pytest.skip("needs pdflatex and pdftotext")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from agentgym import extras
-from agentgym.errors import AgentGymError
+from agentgym.errors import AgentGymError, warn_once
 from agentgym.training import recipes
 from agentgym.util.atomic import locked, write_atomically
 from agentgym.util.files import read_stored
@@ -180,7 +180,9 @@ def _read_sweep(
         raise AgentGymError(f"{key} is varied, so it cannot be set too.")
     if recipe is not None:
         is_file = recipe not in recipes() and Path(recipe).expanduser().is_file()
-        data = {"recipe": str(Path(recipe).expanduser().resolve()) if is_file else recipe}
+        data: dict[str, Any] = {
+            "recipe": str(Path(recipe).expanduser().resolve()) if is_file else recipe
+        }
         kept = {"jobs": stored.jobs} if stored and not options.get("ray") else {}
         given = {**data, **kept, "settings": combine(overrides), "variants": make_variants(**axes)}
     elif not stored:
@@ -189,6 +191,16 @@ def _read_sweep(
         raise AgentGymError("To change the variants, give the whole command, with its recipe.")
     else:
         given = restore({**stored.model_dump(), "settings": combine(stored.settings, overrides)})
+    if stored and any(variant.points for variant in stored.variants):
+        given["tune_seeds"] = stored.tuning_seeds  # Or one more seed would start the tuning anew.
     spec = validate(Sweep, {**given, **{k: v for k, v in options.items() if v is not None}})
+    if stored:  # A seed that has run stays in the table.
+        begun = (n for n in stored.seeds if any(out.glob(f"*/seed-{n}/metrics.jsonl")))
+        spec = validate(Sweep, {**dict(spec), "seeds": sorted({*spec.seeds, *begun})})
+        for variant in stored.variants:
+            if (out / variant.folder).exists() and variant.folder not in [
+                v.folder for v in spec.variants
+            ]:
+                warn_once(f"{variant.name} is no longer in the table, but its runs are kept.")
     remember(spec.model_dump(mode="json"))
     return spec

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from agentgym_train.sweep.grid import Sweep
-from agentgym_train.sweep.scores import Estimate, Seeds
+from agentgym_train.sweep.scores import Estimate, Seeds, over_values
 from agentgym_train.sweep.table import UNITS, SweepTable
 
 _MOST_POINTS = 200
@@ -22,22 +22,20 @@ _LINES, _MARKERS = ("-", "--", "-.", ":"), "os^Dv"
 
 
 def mean_curve(seeds: Seeds, sweep: Sweep) -> list[tuple[float, Estimate]]:
-    """Each point is over all the seeds, so it ends where the first of them does.
+    """A point for each evaluation, at the seeds' mean cost, so it ends at the table's score.
 
-    But a run that `stop` ended at a score keeps that score.
+    Where `stop` ended the seeds after different evaluations, each keeps its last score.
     """
     curves = [each.curve(sweep) for each in seeds.scored]
-    if not curves:
-        return []
-    keeps = seeds.scored[0].run.config.stop.scores
-    first, last = max(c[0][0] for c in curves), (max if keeps else min)(c[-1][0] for c in curves)
-    longest = max(map(len, curves))
-    # Where the evaluations lie, on average. Between a seed's own, its score is on their line.
-    places = [statistics.fmean(c[i][0] for c in curves if i < len(c)) for i in range(longest)]
-    places = sorted({float(np.clip(x, first, max(first, last))) for x in (*places, last)})
-    step = math.ceil(len(places) / _MOST_POINTS)
-    places = [*places[:-1:step], places[-1]]
-    return [(x, seeds.scores_at(sweep, x)) for x in places]
+    longest = max(map(len, curves), default=0)
+    points: list[tuple[float, Estimate]] = []
+    for index in [*range(0, longest - 1, longest // _MOST_POINTS + 1), longest - 1][:longest]:
+        spent = statistics.fmean(curve[index][0] for curve in curves if index < len(curve))
+        scores = [curve[min(index, len(curve) - 1)][1] for curve in curves]
+        points.append(
+            (max([spent, *(x for x, _ in points[-1:])]), over_values(scores, sweep.metric))
+        )
+    return points
 
 
 def curve_rows(table: SweepTable) -> list[dict[str, Any]]:

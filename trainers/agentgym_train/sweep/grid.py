@@ -9,11 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from agentgym.errors import AgentGymError
+from agentgym.util.files import read_text
 from agentgym.util.redaction import identity, redact
-from agentgym.util.settings import Settings, read_yaml
+from agentgym.util.settings import MAX_CHARACTERS, Settings, parse_yaml
 from agentgym_train.config.recipe import combine, storable
 from agentgym_train.run.spending import Unit
 
@@ -49,11 +50,30 @@ class Sweep(Settings):
     jobs: int | None = Field(None, ge=1, le=4096)
     ray: str | None = Field(None, pattern=r"^(local|auto|[\w.\[\]:-]+:\d+)$")
 
+    @field_validator("seeds", "tune_seeds", mode="before")
+    @classmethod
+    def _as_typed(cls, text: object) -> object:
+        if not isinstance(text, str):
+            return text
+        seeds: list[int] = []
+        for part in text.strip("[] ").split(","):
+            found = re.fullmatch(r"\s*([0-9]{1,18})(?:-([0-9]{1,18}))?\s*", part)
+            span = found and range(int(found[1]), int(found[2] or found[1]) + 1)
+            if not span or len(seeds) + len(span) > MAX_RUNS:
+                raise ValueError(f"Give up to {MAX_RUNS:,} seeds, as 0,1,2 or 0-9.")
+            seeds += span
+        return seeds
+
     @model_validator(mode="after")
     def _is_sound(self) -> Self:
         for seeds in (self.seeds, self.tuning_seeds):
             if len(set(seeds)) < len(seeds):
                 raise ValueError("A seed is given twice, and would count as two.")
+        for variant in self.variants:
+            fixed = combine(self.settings, variant.settings)
+            for key in {key for point in variant.points for key in point}:
+                if _holds(fixed, combine({key: 0})):
+                    raise ValueError(f"{variant.name}: {key} cannot be both set and tuned.")
         if set(self.seeds) & set(self.tuning_seeds):
             raise ValueError(
                 "The tuning seeds must differ from the seeds, or a setting would be reported on "
@@ -74,7 +94,8 @@ class Sweep(Settings):
 def make_variants(over: Any, named: Any, tune: Any) -> list[Variant]:
     """Each named variant, at each point of `over`."""
     if isinstance(named, str | Path):
-        named = read_yaml(Path(named).expanduser())
+        file = Path(named).expanduser()
+        named = parse_yaml(read_text(file, MAX_CHARACTERS), str(file)) or []
     if not isinstance(named, Mapping | None) or not all(
         isinstance(each, Mapping | None) for each in (named or {}).values()
     ):
@@ -88,10 +109,8 @@ def make_variants(over: Any, named: Any, tune: Any) -> list[Variant]:
         own = dict(given or {})
         pairs = itertools.product(shared, _points(own.pop("tune", None), f"tune of {name}"))
         points = [{**first, **second} for first, second in pairs if first or second]
-        for key in point.keys() & {*own, *itertools.chain(*points)}:
-            raise AgentGymError(
-                f"{key} is varied from row to row, so it cannot be set or tuned too."
-            )
+        for key in (key for key in point if _holds(combine(own), combine({key: 0}))):
+            raise AgentGymError(f"{name}: {key} cannot be both set and varied.")
         names = [] if name is None else [str(name)]
         identifier = ",".join([*names, *_assignments(identity(point))]) or "recipe"
         variants.append(
@@ -133,6 +152,13 @@ def _points(axes: Any, what: str) -> list[Point]:
         )
     _check_distinct(map(point_folder, points))
     return points
+
+
+def _holds(settings: Any, single: Any) -> bool:
+    """Whether they have a value where that single setting has its own."""
+    if not (isinstance(settings, dict) and isinstance(single, dict)):
+        return True
+    return any(key in settings and _holds(settings[key], below) for key, below in single.items())
 
 
 def _assignments(point: Point) -> list[str]:

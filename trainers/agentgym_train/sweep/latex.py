@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from pathlib import Path
 
+from agentgym_train.sweep.grid import describe
 from agentgym_train.sweep.table import Cell, SweepTable
 
 # Libraries for this write commands that need packages, and one missing command stops a paper.
@@ -21,21 +23,38 @@ _IN_EVERY_FONT = re.compile(r"[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿŁłŒœŠšŽ
 
 
 def latex_table(table: SweepTable) -> str:
-    head, rows = table.cells()
-    columns = "".join("r" if cell.is_number else "l" for cell in rows[0])
+    """To fit a page, intervals stand under their means, and tuned settings in the caption."""
+    head, rows, notes = *table.cells(), table.notes()
+    if "Tuned" in head:
+        at = head.index("Tuned")
+        head, rows = head[:at] + head[at + 1 :], [row[:at] + row[at + 1 :] for row in rows]
+        tuned = (
+            f"{each.variant.name}: {describe(each.point)}." for each in table.variants if each.point
+        )
+        notes.insert(1, " ".join(["Chosen for", *tuned]))
+    body = []
+    for row in rows:
+        body.append(" & ".join(map(_text, row)) + r" \\")
+        if any(cell.detail for cell in row):
+            body[-1] += "[-2pt]"
+            body.append(" & ".join(map(_detail, row)) + r" \\[2pt]")
     lines = [
         r"\begin{table}[t]",
-        r"\centering\small",
+        r"\centering\small\setlength{\tabcolsep}{4pt}",
         *(rf"\providecommand{{\{rule}rule}}{{\hline}}" for rule in ("top", "mid", "bottom")),
-        rf"\caption{{{escaped(' '.join(table.notes()))}}}",
+        rf"\caption{{{escaped(' '.join(notes))}}}",
+        rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', Path(table.sweep.recipe).stem)}-sweep}}",
         r"\smallskip",
-        rf"\begin{{tabular}}{{{columns}}}",
+        rf"\sbox0{{\begin{{tabular}}{{{''.join('c' if c.is_number else 'l' for c in rows[0])}}}",
         r"\toprule",
         " & ".join(map(escaped, head)) + r" \\",
         r"\midrule",
-        *(" & ".join(map(_cell, row)) + r" \\" for row in rows),
+        *body,
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
+        "% With graphicx, a table that is too wide shrinks to fit.",
+        r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\box0}}\fi\fi",
+        r"\usebox0",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
@@ -53,9 +72,13 @@ def _letter(letter: str) -> str:
     return f"(U+{ord(letter):04X})"
 
 
-def _cell(cell: Cell) -> str:
+def _text(cell: Cell) -> str:
     if not (cell.is_number and cell.text):
         return escaped(cell.text)
-    mean = cell.text.replace(",", "{,}").replace("*", r"\rlap{$^*$}")
-    ends = cell.interval.replace(",", "{,}").replace(" to ", ", ")
-    return f"${mean}$" + (rf" {{\scriptsize $[{ends}]$}}" if ends else "")
+    return "$" + cell.text.replace(",", "{,}").replace("*", r"\rlap{$^*$}") + "$"
+
+
+def _detail(cell: Cell) -> str:
+    ends = cell.detail.replace(",", "{,}").replace(" to ", ", ")
+    text = f"$[{ends}]$" if cell.is_number else escaped(cell.detail)
+    return rf"{{\scriptsize {text}}}" if cell.detail else ""

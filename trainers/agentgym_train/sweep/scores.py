@@ -136,9 +136,7 @@ class Seeds:
     def scores_at(self, sweep: Sweep, spent: float) -> Estimate:
         """On the test. Between two evaluations, a run's score is on their line."""
         values = [float(np.interp(spent, *np.transpose(e.curve(sweep)))) for e in self.scored]
-        if sweep.metric == "success_rate":
-            return Estimate(statistics.fmean(values), stats.rates_interval(values))
-        return estimate(values)
+        return over_values(values, sweep.metric)
 
     def refuse_strays(self) -> None:
         """Seeds are averaged only if no task file or code was edited between their runs."""
@@ -156,12 +154,16 @@ def estimate(values: Sequence[float], limits: stats.Interval = _ANY) -> Estimate
     return Estimate(statistics.fmean(values), within)
 
 
+def over_values(values: Sequence[float], metric: str) -> Estimate:
+    if metric == "success_rate":
+        return Estimate(statistics.fmean(values), stats.rates_interval(values))
+    return estimate(values)
+
+
 def over_seeds(results: Sequence[Result], metric: str) -> Estimate:
-    values = [getattr(result, metric) for result in results]
-    if metric != "success_rate":
-        return estimate(values)
-    mean, interval = statistics.fmean(values), stats.rates_interval(values)
-    if len(values) > 1 and not interval:  # Seeds that agree leave only the episodes' own error.
+    mean, interval = over_values([getattr(result, metric) for result in results], metric)
+    if metric == "success_rate" and len(results) > 1 and not interval:
+        # Seeds that agree leave only the episodes' own error.
         episodes = sum(result.effective_episodes or result.episodes for result in results)
         interval = stats.wilson_interval(mean * episodes, episodes)
     return Estimate(mean, interval)

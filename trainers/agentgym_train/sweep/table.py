@@ -1,6 +1,7 @@
 """A sweep's table: one row for each variant, as figures and as text for people."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -35,11 +36,12 @@ _BOUNDS = {"at least": "> ", "at most": "< ", "estimate": ""}
 @dataclass(frozen=True)
 class Cell:
     text: str = ""
-    interval: str = ""
+    detail: str = ""
+    """A number's interval, or a remark."""
     is_number: bool = False
 
     def __str__(self) -> str:
-        return f"{self.text} ({self.interval})" if self.interval else self.text
+        return f"{self.text} ({self.detail})" if self.detail else self.text
 
 
 @dataclass(repr=False)
@@ -101,7 +103,8 @@ class SweepTable(Tabular):
         """The head and the rows that people read. A column with nothing in it is left out."""
         best = self.best
         rows = [self._cells(each, each is best) for each in self.variants]
-        head = [name for name in rows[0] if any(row[name].text for row in rows)]
+        shared = [name.title() for name in self._shared_starts()]
+        head = [n for n in rows[0] if n not in shared and any(row[n].text for row in rows)]
         return head, [[row[name] for name in head] for row in rows]
 
     def notes(self) -> list[str]:
@@ -126,6 +129,15 @@ class SweepTable(Tabular):
         keys = dict.fromkeys(key for each in self.variants for key in each.variant.columns)
         columns = {key: seeds.variant.columns.get(key, "") for key in keys}
         return columns or {"variant": Path(self.sweep.recipe).stem}
+
+    def _shared_starts(self) -> dict[str, str]:
+        """Scores before RL that every row has. They go into the note, to keep the table narrow."""
+        shared = {}
+        for name, stage in {"untrained": "untrained", "start": "before"}.items():
+            scores = (each.score(self.sweep.metric, stage=stage) for each in self.variants)
+            if len(texts := {self._score(each).text for each in scores if each}) == 1:
+                shared[name] = texts.pop()
+        return shared
 
     def _other_sets(self) -> list[str]:
         scored = (each for seeds in self.variants for each in seeds.scored)
@@ -172,11 +184,9 @@ class SweepTable(Tabular):
 
     def _cells(self, seeds: Seeds, is_best: bool) -> dict[str, Cell]:
         sweep, figures, row = self.sweep, self._figures(seeds), self._row(seeds)
-        count = str(row["seeds"])
-        for label in ("failed", "unfinished"):
-            count += f", {row[label]} {label}" if row[label] else ""
+        out = ", ".join(f"{row[label]} {label}" for label in ("failed", "unfinished") if row[label])
         cells = {key: Cell(text) for key, text in self._names(seeds).items()}
-        cells |= {"Tuned": Cell(describe(seeds.point)), "Seeds": Cell(count)}
+        cells |= {"Tuned": Cell(describe(seeds.point)), "Seeds": Cell(str(row["seeds"]), out)}
         for name in ("untrained", "start", "validation"):
             mark = "*" if name == "validation" and is_best else ""
             cells[name.title()] = Cell(self._score(figures[name]).text + mark, is_number=True)
@@ -210,13 +220,23 @@ class SweepTable(Tabular):
         where = _listed([seeds.scored_on for seeds in self.variants if seeds.scored])
         episodes = _listed([f"{each.conditions['episodes']:,}" for each in scored])
         yield f"{what} after training: the mean over seeds, with its 95% interval."
+        head, starts = self.cells()[0], self._shared_starts()
         if scored:
-            yield f"Each seed's test has {episodes} episodes {where}. Start is the test before RL."
-        if len(self.variants) > 1:
+            tasks = _listed([f"{each.result().tasks:,}" for each in scored])
+            count = "" if tasks == episodes else f" ({tasks} distinct ones)"
+            yield f"Each seed's test has {episodes} episodes {where}{count}."
+        if "start" in starts:
+            yield f"Before RL, the test gave {starts['start']}."
+        elif scored:
+            yield "Start is the test before RL."
+        if "untrained" in starts:
+            yield f"Before the warm-up, it gave {starts['untrained']}."
+        if "Difference" in head:
             yield "Differences are from the first row, paired by seed."
         if sweep.threshold is not None:
-            yield "Costs are geometric means, and a saving is the first row's cost over a row's."
-            yield "Either is a bound (> or <) if a run never reached the threshold."
+            yield "Costs are geometric means, and bounds if a run never reached the threshold."
+        if "Saving" in head:
+            yield "A saving is the first row's cost over a row's own."
         if tried := _listed([str(len(each.tried)) for each in self.variants if each.tried]):
             yield f"Tuning tried {tried} settings a row, on validation and on other seeds."
         if self.best:
@@ -228,7 +248,8 @@ class SweepTable(Tabular):
             yield "One seed gives no interval."
         failures = defaultdict(list)
         for each in self.failed:
-            failures[each.failure].append(each.run.name)
+            # What follows the first sentence is advice, which `runs.csv` and the log keep.
+            failures[re.split(r"(?<=\.) (?=[A-Z])", each.failure)[0]].append(each.run.name)
         for failure, names in failures.items():
             yield f"Left out of the figures: {'; '.join(names)}. {failure}"
         for seeds in self.variants:
