@@ -44,7 +44,7 @@ def latex_table(table: SweepTable) -> str:
         *(rf"\providecommand{{\{rule}rule}}{{\hline}}" for rule in ("top", "mid", "bottom")),
         rf"\caption{{{escaped(' '.join(notes))}}}",
         rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', Path(table.sweep.recipe).stem)}-sweep}}",
-        r"\smallskip",
+        r"\medskip",
         rf"\sbox0{{\begin{{tabular}}{{{''.join('c' if c.is_number else 'l' for c in rows[0])}}}",
         r"\toprule",
         " & ".join(map(escaped, head)) + r" \\",
