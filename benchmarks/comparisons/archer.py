@@ -6,12 +6,13 @@ from comparisons.questions_start import questions_start
 EVALUATE_EVERY = 128  # In episodes, and the same for all, as each look is a chance to cross.
 
 
-def _ridge(kl: float, halved_after: int | None, gamma: float, lr: float) -> Settings:
+def _ridge(episodes: int, halved_after: int | None, ridge: float, offset: float | None) -> Settings:
     return {
-        "optimizer.lr": lr,
-        "algorithm.kl": kl,
+        "algorithm.groups": episodes,
         "algorithm.kl_halved_after": halved_after,
-        "algorithm.gamma": gamma,
+        "algorithm.ridge": ridge,
+        "algorithm.offset_ridge": offset,
+        "eval.every": EVALUATE_EVERY // episodes,
     }
 
 
@@ -35,17 +36,18 @@ COMPARISON = Comparison(
         "archer-ridge",
         {
             "algorithm.name": "archer-ridge",
-            "algorithm.groups": 32,
+            "algorithm.kl": 0.2,
+            "algorithm.gamma": 1.0,
             "algorithm.actor_steps": 32,
-            "eval.every": EVALUATE_EVERY // 32,
+            "optimizer.lr": 3e-3,
         },
         [
-            _ridge(kl=0.1, halved_after=None, gamma=0.9, lr=3e-3),
-            _ridge(kl=0.1, halved_after=None, gamma=1.0, lr=3e-3),
-            _ridge(kl=0.2, halved_after=8, gamma=0.9, lr=3e-3),
-            _ridge(kl=0.2, halved_after=8, gamma=1.0, lr=3e-3),
-            _ridge(kl=0.4, halved_after=2, gamma=1.0, lr=3e-3),
-            _ridge(kl=0.2, halved_after=8, gamma=1.0, lr=6e-3),
+            _ridge(episodes=32, halved_after=None, ridge=20, offset=None),
+            _ridge(episodes=32, halved_after=8, ridge=20, offset=None),
+            _ridge(episodes=32, halved_after=8, ridge=60, offset=10),
+            _ridge(episodes=16, halved_after=16, ridge=60, offset=10),
+            _ridge(episodes=16, halved_after=4, ridge=60, offset=10),
+            _ridge(episodes=16, halved_after=8, ridge=180, offset=10),
         ],
         budget=1024,
     ),

@@ -29,8 +29,8 @@ def table(moves):
     """Two places and two replies, each with a feature of its own. The reference is even."""
     places, replies, rewards, done = map(torch.tensor, zip(*moves, strict=True))
     features = torch.eye(4).view(2, 2, 4)[places]
-    played = features[range(len(moves)), replies]
-    return Turns(torch.eye(2)[places], features, torch.zeros(len(moves), 2), played, rewards, done)
+    pairs, priors = torch.arange(4).view(2, 2)[places], torch.zeros(len(moves), 2)
+    return Turns(torch.eye(2)[places], features, priors, pairs, replies, rewards, done)
 
 
 def test_the_critic_gives_the_values_of_the_improved_policy():
@@ -50,21 +50,33 @@ def test_the_ridge_shrinks_the_advantages_and_spares_the_mean():
     assert fit.loss.item() == pytest.approx(1 / 16, abs=1e-4)
 
 
+def test_offsets_tell_apart_replies_that_the_features_cannot():
+    turns = table([(0, 0, 1.0, True)] * 3 + [(0, 1, 0.0, True)])
+    blind = turns._replace(replies=0 * turns.replies)
+    assert fitted_q(blind, 1, 1e-6, 1).q.tolist() == pytest.approx([0.75] * 4)
+    # The mean m and the offsets a and b minimise 3 (1 - m - a)^2 + (m + b)^2 + a^2 + b^2.
+    # So a = 3/4 (1 - m), b = -m / 2 and a + b = 0, which gives m = 0.6 and a = 0.3.
+    fit = fitted_q(blind, 1, 1e-6, kl=0.6 / math.log(3), offset_ridge=1)
+    assert fit.q.tolist() == pytest.approx([0.9, 0.9, 0.9, 0.3])
+    assert fit.policy[0].tolist() == pytest.approx([0.75, 0.25])
+    assert fit.v[0].item() == pytest.approx(0.75)
+
+
 def test_a_better_state_is_no_merit_of_the_replies_that_it_offers():
+    turns = table([(0, 0, 0.0, True), (0, 1, 0.0, True), (1, 0, 1.0, True), (1, 1, 1.0, True)])
     replies = torch.tensor([[-1.0, 1], [-1, 1], [9, 11], [9, 11]])[..., None]
-    played, rewards = replies[range(4), [0, 1, 0, 1]], torch.tensor([0.0, 0, 1, 1])
-    turns = Turns(torch.zeros(4, 1), replies, torch.zeros(4, 2), played, rewards, rewards >= 0)
-    assert fitted_q(turns, 1, 1e-6, 0.01).policy.flatten().tolist() == pytest.approx([0.5] * 8)
+    fit = fitted_q(turns._replace(states=0 * turns.states, replies=replies), 1, 1e-6, 0.01)
+    assert fit.policy.flatten().tolist() == pytest.approx([0.5] * 8)
 
 
 def test_values_stay_within_what_an_episode_could_be_paid():
-    replies = torch.tensor([[0.0, 1, 1000]]).expand(4, 3)[..., None]  # The last is never played.
-    played, rewards = replies[range(4), [0, 1, 1, 0]], torch.tensor([0.0, 1, 1, 0])
-    priors, done = torch.tensor([[0.0, 0, -30]]).expand(4, 3), torch.tensor([False, True] * 2)
-    fit = fitted_q(
-        Turns(torch.eye(2).repeat(2, 1), replies, priors, played, rewards, done), 1, 1, 1
+    turns = table([(0, 0, 0.0, False), (1, 1, 1.0, True), (0, 1, 1.0, False), (1, 0, 0.0, True)])
+    turns = turns._replace(  # A third reply is never played, and lies far beyond the others.
+        replies=torch.tensor([[0.0, 1, 1000]]).expand(4, 3)[..., None],
+        priors=torch.tensor([[0.0, 0, -30]]).expand(4, 3),
+        pairs=torch.zeros(4, 3, dtype=torch.int64),
     )
-    assert fit.v.tolist() == [2.0] * 4
+    assert fitted_q(turns, 1, 1, 1).v.tolist() == [2.0] * 4
 
 
 def test_scalar_features_are_scaled_up():
@@ -141,6 +153,15 @@ def test_sampled_replies_are_weighted_by_the_reference_over_the_policy():
     torch.testing.assert_close(
         reading.priors, reading.features[:, -1] - policy.log(), atol=1e-4, rtol=0
     )
+
+
+def test_a_reply_has_one_offset_for_each_prompt_after_which_it_was_played():
+    archer, _ = make_archer(actor_steps=0)
+    archer.update([play(FORKS, Says("left"), 2), play(FORKS, Says("right"))], lr=0)
+    turns = archer.features.turns()
+    start, cave, lake = [1, 3], [2, 0], [0, 4]
+    assert turns.pairs.tolist() == [start, cave, start, cave, start, lake]
+    assert turns.played.tolist() == [0, 0, 0, 0, 1, 1]
 
 
 def test_the_actors_loss_is_the_mean_cross_entropy_from_the_goals():

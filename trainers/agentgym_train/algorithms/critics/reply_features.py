@@ -83,7 +83,8 @@ class ReplyFeatures:
             states=standardized(states, states, scalars=2),
             replies=standardized(replies, played, scalars=1),
             priors=priors,
-            played=standardized(played, played, scalars=1),
+            pairs=_pairs(buffered, readings).to(priors.device),
+            played=torch.tensor(columns, device=priors.device),
             rewards=priors.new_tensor([each.reward for each in buffered]),
             done=priors.new_tensor([each.next_state is None for each in buffered]).bool(),
         )
@@ -165,6 +166,19 @@ class ReplyFeatures:
                 logps[0], prior[0] = logps[1:].min(), NEVER
             features = torch.column_stack([states[1:], logps])
             self.readings[turn] = Reading(own, states[0].clone(), features, prior)
+
+
+def _pairs(turns: Sequence[Transition], readings: Sequence[Reading]) -> Tensor:
+    """Numbers for the replies that were played after each prompt. All others have 0."""
+    numbers: dict[tuple[bytes, tuple[int, ...]], int] = {}
+    prompts = [each.state.tobytes() for each in turns]
+    for prompt, turn in zip(prompts, turns, strict=True):
+        numbers.setdefault((prompt, tuple(turn.action)), len(numbers) + 1)
+    rows = {
+        reading: torch.tensor([numbers.get((prompt, tuple(r)), 0) for r in reading.replies])
+        for reading, prompt in dict(zip(readings, prompts, strict=True)).items()
+    }
+    return pad_sequence([rows[each] for each in readings], batch_first=True)
 
 
 def _chunks(turns: Sequence[Transition]) -> Iterator[Sequence[Transition]]:

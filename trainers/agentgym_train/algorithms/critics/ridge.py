@@ -1,5 +1,6 @@
 """A critic that is linear in fixed features, and is solved for on all of the buffer at once."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -20,8 +21,10 @@ class Turns(NamedTuple):
     """Shape: [turns, replies, features]."""
     priors: Tensor
     """The log of each reply's weight under the reference policy. Shape: [turns, replies]."""
+    pairs: Tensor
+    """Equal numbers for the same reply to the same prompt. Shape: [turns, replies]."""
     played: Tensor
-    """The features of the reply that was played. Shape: [turns, features]."""
+    """Which of the replies. Shape: [turns]."""
     rewards: Tensor
     done: Tensor
 
@@ -40,14 +43,25 @@ def improved_policy(priors: Tensor, q: Tensor, kl: float) -> Tensor:
     return (priors + q / kl).softmax(-1)
 
 
-def fitted_q(turns: Turns, gamma: float, ridge: float, kl: float) -> Fit:
-    """Regress Q on `r + gamma V(next)` again and again, with V the improved policy's mean Q."""
+def fitted_q(
+    turns: Turns, gamma: float, ridge: float, kl: float, offset_ridge: float | None = None
+) -> Fit:
+    """Regress Q on `r + gamma V(next)` again and again, with V the improved policy's mean Q.
+
+    With `offset_ridge`, each pair of a prompt and a reply also has an offset under that penalty.
+    """
+    played = torch.arange(len(turns.played), device=turns.played.device), turns.played
     # The mean reply describes the state. Only what sets a reply apart from it ranks the replies,
     # or what tells good states from bad would pass for a reply's merit.
     mean = (turns.priors.softmax(-1)[:, None] @ turns.replies)[:, 0]
     states = torch.cat([turns.states, mean, torch.full_like(mean[:, :1], INTERCEPT)], dim=1)
-    rows = torch.cat([states, turns.played - mean], dim=1).double()
-    gram = rows.T @ rows
+    rows = torch.cat([states, turns.replies[played] - mean], dim=1).double()
+    pairs, size = turns.pairs[played], int(turns.pairs.max()) + 1
+    counts = pairs.bincount(minlength=size).double()
+    shrinkage = 1 / (counts + (offset_ridge or math.inf))
+    # Solving for the offsets first leaves a regression in which a common pair's rows count less.
+    weighted = rows.T * (1 - (counts * shrinkage)[pairs])
+    gram = weighted @ rows
     gram.diagonal().add_(ridge)
     factor, split = torch.linalg.cholesky(gram), states.shape[1]
     lowest, highest = _return_range(turns.rewards, turns.done)
@@ -55,13 +69,15 @@ def fitted_q(turns: Turns, gamma: float, ridge: float, kl: float) -> Fit:
     v = torch.zeros_like(turns.rewards)
     for _ in range(ITERATIONS):
         goals = turns.rewards + gamma * v.roll(-1) * ~turns.done
-        weights = torch.cholesky_solve(rows.T @ goals.double()[:, None], factor)[:, 0].float()
-        of_state, of_reply = weights[:split], weights[split:]
-        advantages = turns.replies @ of_reply - (mean @ of_reply)[:, None]
+        weights = torch.cholesky_solve(weighted @ goals.double()[:, None], factor)[:, 0]
+        linear = rows @ weights
+        offsets = (shrinkage * linear.new_zeros(size).index_add_(0, pairs, goals - linear)).float()
+        of_state, of_reply = weights[:split].float(), weights[split:].float()
+        advantages = turns.replies @ of_reply - (mean @ of_reply)[:, None] + offsets[turns.pairs]
         policy = improved_policy(turns.priors, advantages, kl)
         # Off policy, a linear Q can grow without bound.
         v = (states @ of_state + (policy * advantages).sum(1)).clamp(lowest, highest)
-    q = (rows @ weights.double()).float()
+    q = linear.float() + offsets[pairs]
     return Fit(policy, q, v, (q - goals).square().mean())
 
 
