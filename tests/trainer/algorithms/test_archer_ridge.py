@@ -22,7 +22,12 @@ FORKS = "test/forks-v0"
 def test_the_improved_policy_tilts_the_reference_by_q_over_kl():
     priors, q = torch.tensor([[0.8, 0.2]]).log(), torch.tensor([[5.0, 5.0 + 0.1 * math.log(12)]])
     # 0.8 against 0.2 * 12.
-    assert improved_policy(priors, q, 0.1)[0].tolist() == pytest.approx([0.25, 0.75], abs=1e-4)
+    assert improved_policy(priors, priors, q, 0.1, 0)[0].tolist() == pytest.approx(
+        [0.25, 0.75], abs=1e-4
+    )
+    # An equal bonus takes the root of those odds of 3, as it halves both exponents.
+    softer = improved_policy(priors, priors, q, 0.1, 0.1)[0]
+    assert (softer[1] / softer[0]).item() == pytest.approx(math.sqrt(3), abs=1e-3)
 
 
 def table(moves):
@@ -30,7 +35,7 @@ def table(moves):
     places, replies, rewards, done = map(torch.tensor, zip(*moves, strict=True))
     features = torch.eye(4).view(2, 2, 4)[places]
     pairs, priors = torch.arange(4).view(2, 2)[places], torch.zeros(len(moves), 2)
-    return Turns(torch.eye(2)[places], features, priors, pairs, replies, rewards, done)
+    return Turns(torch.eye(2)[places], features, priors, priors, pairs, replies, rewards, done)
 
 
 def test_the_critic_gives_the_values_of_the_improved_policy():
@@ -74,6 +79,7 @@ def test_values_stay_within_what_an_episode_could_be_paid():
     turns = turns._replace(  # A third reply is never played, and lies far beyond the others.
         replies=torch.tensor([[0.0, 1, 1000]]).expand(4, 3)[..., None],
         priors=torch.tensor([[0.0, 0, -30]]).expand(4, 3),
+        logp=torch.zeros(4, 3),
         pairs=torch.zeros(4, 3, dtype=torch.int64),
     )
     assert fitted_q(turns, 1, 1, 1).v.tolist() == [2.0] * 4
@@ -171,7 +177,7 @@ def test_the_actors_loss_is_the_mean_cross_entropy_from_the_goals():
     goals = {start: [0.25, 0.75], start_again: [0.25, 0.75], cave: [1.0, 0.0]}
     first, second = chances(archer, start), chances(archer, cave)
     of_start = -0.25 * math.log(first["left"]) - 0.75 * math.log(first["right"])
-    found = archer.actor_step([start, cave, start_again], goals, lr=0, number=1)
+    found = archer.actor_step([start, cave, start_again], goals, lr=0)
     assert found["loss"] == pytest.approx((2 * of_start - math.log(second["left"])) / 3, abs=1e-4)
 
 

@@ -78,14 +78,13 @@ class RidgeArCHer(OffPolicy):
         generator = random.Random(derive_seed("archer-ridge", self.seed, number))
         self.features.read(generator)
         turns = self.features.turns()
-        kl = settings.kl_at(number)
-        fit = fitted_q(turns, settings.gamma, settings.ridge, kl, settings.offset_ridge)
+        kl, bonus = settings.kl_at(number), settings.entropy_bonus_at(number)
+        fit = fitted_q(turns, settings.gamma, settings.ridge, kl, settings.offset_ridge, bonus)
 
         kept = fit.policy * (fit.policy >= NEGLIGIBLE * fit.policy.amax(1, keepdim=True))
         goals = dict(zip(replay, (kept / kept.sum(1, keepdim=True)).tolist(), strict=True))
         steps = [
-            self.actor_step(self._draw(generator), goals, lr, number)
-            for _ in range(settings.actor_steps)
+            self.actor_step(self._draw(generator), goals, lr) for _ in range(settings.actor_steps)
         ]
         divergence = fit.policy.xlogy(fit.policy) - fit.policy * turns.priors.log_softmax(-1)
         return {
@@ -98,11 +97,7 @@ class RidgeArCHer(OffPolicy):
         }
 
     def actor_step(
-        self,
-        drawn: Sequence[Transition],
-        goals: Mapping[Transition, Sequence[float]],
-        lr: float,
-        number: int,
+        self, drawn: Sequence[Transition], goals: Mapping[Transition, Sequence[float]], lr: float
     ) -> Metrics:
         """Minimise the cross-entropy from each turn's goal, which is a weight for each reply."""
         alike: dict[Reading, list[Transition]] = {}
@@ -118,10 +113,9 @@ class RidgeArCHer(OffPolicy):
             return {}
         by_target = [shares[row] for row in batch.targets.column("row")]
         weights = torch.tensor(by_target, device=self.learner.model.device)
-        bonus = self.settings.entropy_bonus_at(number)
 
         def loss(scores: Scores) -> torch.Tensor:
-            return -(weights[scores.index] * (scores.logp + bonus * scores.entropy)).sum()
+            return -(weights[scores.index] * scores.logp).sum()
 
         return step_metrics(self.learner.step(batch, loss, lr))
 

@@ -54,7 +54,9 @@ def draw(table: SweepTable) -> Figure:
     scale = 100 if sweep.metric == "success_rate" else 1
     labels = [_label(seeds) for seeds in table.variants][:_MOST_IN_LEGEND]
     across = max(1, min(count, 56 // (max(map(len, labels)) + 8)))
-    figure = Figure(figsize=(4.7, 2.9 + 0.2 * math.ceil(len(labels) / across)), layout="constrained")
+    figure = Figure(
+        figsize=(4.7, 2.9 + 0.2 * math.ceil(len(labels) / across)), layout="constrained"
+    )
     axes, lines = figure.subplots(), []
     colours = _COLOURS if count <= len(_COLOURS) else colormaps["turbo"](np.linspace(0, 1, count))
     styles = zip(colours, itertools.cycle(_LINES), itertools.cycle(_MARKERS), strict=False)

@@ -83,6 +83,7 @@ class ReplyFeatures:
             states=standardized(states, states, scalars=2),
             replies=standardized(replies, played, scalars=1),
             priors=priors,
+            logp=replies[..., -1],
             pairs=_pairs(buffered, readings).to(priors.device),
             played=torch.tensor(columns, device=priors.device),
             rewards=priors.new_tensor([each.reward for each in buffered]),

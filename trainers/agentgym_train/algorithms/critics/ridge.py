@@ -21,6 +21,8 @@ class Turns(NamedTuple):
     """Shape: [turns, replies, features]."""
     priors: Tensor
     """The log of each reply's weight under the reference policy. Shape: [turns, replies]."""
+    logp: Tensor
+    """The reference's log-prob of each. It is the prior too, unless the replies were sampled."""
     pairs: Tensor
     """Equal numbers for the same reply to the same prompt. Shape: [turns, replies]."""
     played: Tensor
@@ -38,13 +40,18 @@ class Fit(NamedTuple):
     loss: Tensor
 
 
-def improved_policy(priors: Tensor, q: Tensor, kl: float) -> Tensor:
-    """The policy with the most `E[Q] - kl * KL(policy, reference)`, in each row."""
-    return (priors + q / kl).softmax(-1)
+def improved_policy(priors: Tensor, logp: Tensor, q: Tensor, kl: float, bonus: float) -> Tensor:
+    """In each row, the policy with the most `E[Q] - kl KL(policy, reference) + bonus entropy`."""
+    return (priors + (q - bonus * logp) / (kl + bonus)).softmax(-1)
 
 
 def fitted_q(
-    turns: Turns, gamma: float, ridge: float, kl: float, offset_ridge: float | None = None
+    turns: Turns,
+    gamma: float,
+    ridge: float,
+    kl: float,
+    offset_ridge: float | None = None,
+    entropy_bonus: float = 0.0,
 ) -> Fit:
     """Regress Q on `r + gamma V(next)` again and again, with V the improved policy's mean Q.
 
@@ -74,7 +81,7 @@ def fitted_q(
         offsets = (shrinkage * linear.new_zeros(size).index_add_(0, pairs, goals - linear)).float()
         of_state, of_reply = weights[:split].float(), weights[split:].float()
         advantages = turns.replies @ of_reply - (mean @ of_reply)[:, None] + offsets[turns.pairs]
-        policy = improved_policy(turns.priors, advantages, kl)
+        policy = improved_policy(turns.priors, turns.logp, advantages, kl, entropy_bonus)
         # Off policy, a linear Q can grow without bound.
         v = (states @ of_state + (policy * advantages).sum(1)).clamp(lowest, highest)
     q = linear.float() + offsets[pairs]
