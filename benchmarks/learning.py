@@ -20,7 +20,7 @@ os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", TOKENIZERS_PARALLELI
 
 import command_line
 from agentgym import AgentGymError
-from comparisons import context_runs, runs, self_play
+from comparisons import archer_offline, context_runs, runs, self_play
 
 SEEDS = range(5)
 
@@ -45,14 +45,20 @@ def contexts(runner: runs.Runner, arguments: argparse.Namespace) -> None:
     command_line.report(arguments, result, context_runs.describe(result))
 
 
+def offline(runner: runs.Runner, arguments: argparse.Namespace) -> None:
+    result = archer_offline.compare(runner)
+    command_line.report(arguments, result, archer_offline.describe(result))
+
+
 def spiral(runner: runs.Runner, arguments: argparse.Namespace) -> None:
     result = self_play.compare([self_play.TUNING_SEED] if arguments.tune else SEEDS)
     command_line.report(arguments, result, self_play.describe(result))
 
 
 METHODS = {
-    **dict.fromkeys(("archer", "arpo", "arpo-replay"), costs),
+    **dict.fromkeys(("archer", "archer-random", "arpo", "arpo-replay"), costs),
     **dict.fromkeys(("supo", "memex"), contexts),
+    "archer-offline": offline,
     "spiral": spiral,
 }
 

@@ -1,8 +1,12 @@
 """ArCHer against PPO on Twenty Questions: episodes to a return."""
 
+from functools import partial
+
 from comparisons.declaration import Arm, Comparison, Settings
 from comparisons.questions_start import questions_start
+from comparisons.sharpened import Sharpened
 
+GAME = {"objects": 16, "attributes": 8, "questions": 10}
 EVALUATE_EVERY = 128  # In episodes, and the same for all, as each look is a chance to cross.
 
 
@@ -30,7 +34,7 @@ def _ppo(lr: float, episodes: int, epochs: int, lam: float, kl: float) -> Settin
 
 COMPARISON = Comparison(
     title="Twenty Questions, 16 objects",
-    start=questions_start(objects=16, attributes=8, questions=10, skill=0.3),
+    start=questions_start(**GAME, skill=0.3),
     settings={"model.top_layers": 1, "eval.episodes": 160},
     method=Arm(
         "archer-ridge",
@@ -49,7 +53,8 @@ COMPARISON = Comparison(
             _ridge(episodes=16, halved_after=4, ridge=60, offset=10),
             _ridge(episodes=16, halved_after=8, ridge=180, offset=10),
         ],
-        budget=1024,
+        chosen=_ridge(episodes=16, halved_after=4, ridge=60, offset=10),
+        budget=512,
     ),
     baseline=Arm(
         "ppo",
@@ -67,11 +72,15 @@ COMPARISON = Comparison(
             _ppo(1.5e-3, episodes=32, epochs=8, lam=0.9, kl=0.03),
             _ppo(1.5e-3, episodes=16, epochs=4, lam=0.9, kl=0.02),
         ],
+        chosen=_ppo(1.5e-3, episodes=16, epochs=4, lam=0.9, kl=0.02),
     ),
     score="mean_return",
     threshold=-4.5,  # Guessing scores at most -6.6, the sharpened start -5.2, and the best -3.5.
     cost="episodes",
-    budget=3072,
+    budget=1536,
     target=3,
     tuning_seeds=range(100, 105),
+    seeds=range(10),
+    budgets=(128, 256, 512, 1024, 1536),
+    untrained={"the start, sharpened": partial(Sharpened, power=3)},
 )

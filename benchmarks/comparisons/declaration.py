@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from agentgym.policies.base import Policy
@@ -61,6 +62,8 @@ class Comparison:
     seeds: Sequence[int] = range(5)
     budgets: Sequence[int] = ()
     """At which the scores are reported. Without any, a run ends at the threshold."""
+    untrained: Mapping[str, Callable[[Path], Policy]] = field(default_factory=dict)
+    """Policies that are made from the starting model, and are scored with no training."""
 
     def __post_init__(self) -> None:
         if len({len(arm.grid) for arm in self.arms}) > 1:

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import agentgym
-from agentgym_train.sweep.scores import Estimate, Seeds, cost_ratio, geometric
+from agentgym_train.sweep.scores import Estimate, Seeds, cost_ratio, geometric, over_seeds
 from agentgym_train.sweep.table import SweepTable
 from comparisons.declaration import Arm, Comparison, Settings
 from comparisons.tiny_model import starting_model
 
 RECIPE = Path(__file__).with_name("tiny.yaml")
 CURVES = Path(__file__).resolve().parents[2] / "docs" / "curves"
+UNTRAINED_EPISODES = 64  # For each seed.
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def compare(runner: Runner, name: str, comparison: Comparison) -> dict[str, Any]
         "seeds": table.sweep.seeds,
         "against": against,
         "arms": {each.variant.name: _figures(each, table, comparison) for each in table.variants},
+        "untrained": _untrained(comparison),
     }
 
 
@@ -91,6 +93,7 @@ def describe(result: Mapping[str, Any]) -> str:
     for name, arm in result["arms"].items():
         lines.append(f"  {name}: {with_interval(arm['cost'], 0)}, {arm['censored']} censored")
         lines += [f"    at {n:,}: {with_interval(at, 3)}" for n, at in arm["at_budget"].items()]
+    lines += [f"  {name}: {with_interval(at, 3)}" for name, at in result["untrained"].items()]
     for name, ratio in result["against"].items():
         lines.append(f"{name} spends {with_interval(ratio, 2, 'ratio')} times: {ratio['bound']}")
     lines.append(f"The target of {result['target']:g} is {'met' if result['met'] else 'missed'}.")
@@ -121,6 +124,20 @@ def _sweep(
         threshold=comparison.threshold,
         **mode,
     )
+
+
+def _untrained(comparison: Comparison) -> dict[str, Any]:
+    start, figures = comparison.start, {}
+    for name, make in comparison.untrained.items():
+        policy = make(starting_model(start))
+        results = [
+            agentgym.evaluate(
+                start.env, policy, options=start.options, episodes=UNTRAINED_EPISODES, seed=seed
+            )
+            for seed in comparison.seeds
+        ]
+        figures[name] = plain(over_seeds(results, comparison.score))
+    return figures
 
 
 def _figures(seeds: Seeds, table: SweepTable, comparison: Comparison) -> dict[str, Any]:
