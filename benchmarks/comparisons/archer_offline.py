@@ -1,4 +1,4 @@
-"""Offline ArCHer against imitation of the same episodes, from a start that replies at random."""
+"""Offline ArCHer against imitation of the same episodes, from the start of `archer.py`."""
 
 import asyncio
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from agentgym.rollout.pool import run_episodes
 from agentgym.rollout.spec import RolloutSpec
 from agentgym.util.seeding import derive_seed
 from agentgym_train.sweep.scores import difference
-from comparisons.archer_random import COMPARISON
+from comparisons.archer import COMPARISON
 from comparisons.declaration import Settings
 from comparisons.questions_start import MediocrePlayer
 from comparisons.runs import Runner, plain, with_interval
@@ -53,7 +53,7 @@ def variants(mixed: Path, best: Path) -> dict[str, Settings]:
         METHOD: {
             **offline,
             "algorithm.name": "archer-ridge",
-            "algorithm.kl": 0.1,
+            "algorithm.kl": 0.05,
             "algorithm.actor_steps": 192,
             "updates": 1,
         },
