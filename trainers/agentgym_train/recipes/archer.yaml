@@ -1,30 +1,30 @@
-description: ArCHer teaches SmolLM2-135M a small game of Twenty Questions, on two cores.
+description: ArCHer with a ridge critic teaches SmolLM2-135M Twenty Questions, on two cores.
 env: games/twenty-questions-v0
-updates: 45
+updates: 16
 deterministic: true
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
-  top_layers: 4 # The critics read the 26 layers below.
+  top_layers: 4
 sampling:
   rendering: inline # Half the tokens of the chat template.
 algorithm:
-  name: archer
-  groups: 32
+  name: archer-ridge
+  groups: 64
   batch_size: 64
-  critic_steps: 50
-  actor_steps: 3
-  critic_warmup: 4
-  critic_lr: 3.0e-4
-  critic_width: 128
-  entropy_bonus: 0.25 # The model starts by repeating one guess.
-  entropy_decay: 45
+  actor_steps: 12
 optimizer:
-  lr: 3.0e-4
+  lr: 1.0e-3
 eval:
-  every: 15
+  every: 8
   episodes: 240
 limits:
   concurrency: 240
 for_env:
   games/twenty-questions-v0 without tasks:
-    env.options: {objects: 8, attributes: 4, questions: 4}
+    env.options: {objects: 8, attributes: 4, questions: 6}
+    # The model starts by repeating one guess, so it is no guide, and neither are its features.
+    algorithm.kl: 0.005
+    algorithm.entropy_bonus: 0.05
+    algorithm.entropy_decay: 16
+    algorithm.ridge: 5000
+    algorithm.offset_ridge: 1
