@@ -148,7 +148,7 @@ def loads(monkeypatch):
         ("grpo", GAME, {"model.flex": True, "model.device": "cpu"}, "needs a GPU"),
         ("grpo", GAME, {"vllm.command": "no-such-vllm", "vllm.gpus": 0}, "not installed"),
         ("refuel", RECALL, {}, "leaves no choice"),
-        ("archer", GAME, {"model.top_layers": 4}, "all 2 would be trained"),
+        ("digirl", GAME, {"model.top_layers": 4}, "all 2 would be trained"),
         pytest.param(
             *("supo", TWO_PLAYERS, {"context.tokens": 128}, "the task and the context's instr"),
             marks=pytest.mark.slow,

@@ -1,5 +1,5 @@
 # The Twenty Questions settings of YifeiZhou02/ArCHer. docs/methods/archer.md has the differences.
-description: ArCHer with GPT-2 and a RoBERTa critic, at the paper's settings. Needs a GPU of 24 GB.
+description: ArCHer at the paper's settings, with GPT-2 and RoBERTa, on a smaller game. Needs a GPU of 24 GB.
 hardware: L4
 env: games/twenty-questions-v0
 updates: 2000
@@ -8,7 +8,7 @@ model:
   lora_rank: 0
 sampling:
   choices: false
-warmup: # The paper starts from a model that has imitated recorded games.
+warmup: # The paper imitates recorded games. The expert plays better, and may leave RL less to gain.
   source: expert
   episodes: 256
   lr: 5.0e-5
