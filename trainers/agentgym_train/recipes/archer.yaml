@@ -11,11 +11,11 @@ algorithm:
   name: archer-ridge
   groups: 64
   batch_size: 64
-  actor_steps: 12
+  actor_steps: 16
 optimizer:
   lr: 1.0e-3
 eval:
-  every: 8
+  every: 16
   episodes: 240
 limits:
   concurrency: 240
@@ -26,5 +26,5 @@ for_env:
     algorithm.kl: 0.005
     algorithm.entropy_bonus: 0.05
     algorithm.entropy_decay: 16
-    algorithm.ridge: 5000
-    algorithm.offset_ridge: 1
+    algorithm.ridge: 1000
+    algorithm.offset_ridge: 3
