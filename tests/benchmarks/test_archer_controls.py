@@ -8,7 +8,7 @@ import pytest
 from agentgym_train.config.recipe import load_config
 from support import play
 from support.forks import CHOICES
-from support.models import letter_tokenizer, make_sampler
+from support.models import letter_tokenizer, make_sampler, small_network
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
@@ -19,9 +19,12 @@ with pytest.MonkeyPatch.context() as patch:
 @pytest.mark.integration
 def test_the_sharpened_start_raises_the_samplers_odds_to_its_power(tmp_path):
     tokenizer = letter_tokenizer()
-    sampler, _, plain = make_sampler(tokenizer=tokenizer, rendering="inline")
-    for each in (plain, tokenizer):
+    network = small_network(vocabulary=len(tokenizer))
+    for each in (network, tokenizer):
         each.save_pretrained(tmp_path)
+    sampler, *_ = make_sampler(
+        model={"lora_rank": 0}, network=network, tokenizer=tokenizer, rendering="inline"
+    )
     first = play("test/forks-v0", sampler)[0].turns[0]
     chance, policy = math.exp(sum(first.tokens.logprobs)), Sharpened(tmp_path, power=3)
     found = policy.logprobs(tuple(first.tokens.context), CHOICES)[CHOICES.index(first.action)]
