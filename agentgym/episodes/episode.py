@@ -137,6 +137,8 @@ class Episode(Record):
     """The first turns, which that episode played."""
     replayed_tool_calls: int = 0
     """Calls that were run again to make the fork."""
+    unplayed_tokens: int = 0
+    """Of the replies that a fork took back, as their actions had been tried."""
 
     @model_validator(mode="after")
     def _turns_point_at_replies(self) -> Self:

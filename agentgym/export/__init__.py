@@ -222,7 +222,7 @@ def _schema(pa: Any) -> Any:
         (flag, "success"),
         (real, "reward"),
         (whole, "update seed task repeat attempts raised"),
-        (whole, "group parent inherited_turns replayed_tool_calls"),
+        (whole, "group parent inherited_turns replayed_tool_calls unplayed_tokens"),
         (text, "options info context"),
         (many(pa.struct(message)), "messages"),
         (many(pa.struct(turn)), "turns"),

@@ -124,7 +124,7 @@ class EpisodeRunner:
     def take_back(self) -> None:
         """Drop the reply that was asked for. The next `ask` draws another."""
         self.policy_seed = derive_seed(self.policy_seed, "again")
-        self.replies.pop()
+        self.episode.unplayed_tokens += self.replies.pop().reply_tokens
 
     async def _copy(
         self, forking: Coroutine[Any, Any, Session], policy_seed: int

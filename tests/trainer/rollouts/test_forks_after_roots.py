@@ -18,7 +18,7 @@ DOUBTS = (9.0, 0.1, 3.0, 0.2, 0.3, 5.0, 0.1, 0.1)
 class Chain(Env):
     """Each step is a tool call. It notes the calls that ran, and the copies that are open."""
 
-    calls, open_copies, most_open = 0, 0, 0
+    calls, replies, open_copies, most_open = 0, 0, 0, 0
 
     def __init__(self, fork_kind="native", can_fork=True):
         self.fork_kind, self.can_fork, self.is_open = fork_kind, can_fork, False
@@ -55,15 +55,18 @@ class Chain(Env):
 
 class Doubting:
     async def act(self, request):
+        Chain.replies += 1
         turn = sum(message.role == "assistant" for message in request.messages)
-        return Reply(random.Random(request.seed).choice("aaaabc"), entropy=DOUBTS[turn])
+        return Reply(
+            random.Random(request.seed).choice("aaaabc"), entropy=DOUBTS[turn], reply_tokens=1
+        )
 
 
 agentgym.register("test/chain-v0", Chain)
 
 
 def play(options=None, deterministic=True, **given):
-    Chain.calls = Chain.open_copies = Chain.most_open = 0
+    Chain.calls = Chain.replies = Chain.open_copies = Chain.most_open = 0
     defaults = {"rule": "least-sure", "groups": 1, "group_size": 5, "initial": 1, "draws": 1}
     settings = ARPO.Settings(**{**defaults, **given})
     env = {"env": "test/chain-v0", "env.options": options or {}, "deterministic": deterministic}
@@ -102,6 +105,8 @@ def test_more_draws_give_each_fork_an_action_that_is_new_to_its_turn():
     def distinct(draws):
         groups = play(groups=20, group_size=3, fork_turns=1, draws=draws)
         assert Chain.calls == 20 * (8 + 2 * 3)
+        unplayed = sum(each.unplayed_tokens for group in groups for each in group)
+        assert Chain.replies == Chain.calls + unplayed
         return [len({each.turns[5].action for each in group}) for group in groups]
 
     assert min(distinct(1)) == 1

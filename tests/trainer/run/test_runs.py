@@ -59,7 +59,11 @@ KINDS = {
     "archer-ridge": {**RIDGE, "algorithm.kl_halved_after": 2, "algorithm.buffer": 50},
     "archer-ridge on free text": {**RIDGE, "env": SCRIPT, "sampling.choices": False},
     "arpo": {"algorithm": "arpo", "algorithm.branch_after": "any", "algorithm.credit": "hard"},
+    "arpo after roots": {
+        "algorithm": {"name": "arpo", "branch_after": "any", "rule": "least-sure", "draws": 4}
+    },
     "arpo-replay": {"algorithm": "arpo-replay", "algorithm.select_tries": 2},
+    "rehearsal": {"algorithm": "arpo-replay", "algorithm.rehearse": 2},
     "supo": {**LONG, "context": SMALL, "context.name": "summary", "algorithm.mask_truncated": True},
     "memex under arpo": {
         **LONG,

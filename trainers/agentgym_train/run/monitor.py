@@ -75,6 +75,8 @@ class Monitor:
         )
         if tokens := sum(turn.reply_tokens for turn in inherited):
             metrics["inherited_tokens"] = tokens
+        if tokens := sum(episode.unplayed_tokens for episode in collected.played):
+            metrics["unplayed_tokens"] = tokens
         if self.config.staleness:
             versions = (turn.policy_version for e in collected.played for turn in e.turns)
             metrics["versions_behind"] = version - min(versions, default=version)

@@ -15,10 +15,11 @@ def spent_in(row: Row) -> dict[str, float]:
     """Evaluations and the warm-up are free. Selecting tasks costs as much as training on them."""
     if row["kind"] not in ("train", "selection"):
         return {}
+    played = row.get("tokens", {}).get("reply", 0)
     return {
         "updates": row["kind"] == "train",
         "episodes": row["episodes"] + row["errors"],
-        "tokens": row.get("tokens", {}).get("reply", 0) - row.get("inherited_tokens", 0),
+        "tokens": played - row.get("inherited_tokens", 0) + row.get("unplayed_tokens", 0),
         "tool_calls": row["tool_calls"],
         "time": row.get("sample_seconds", 0) + row.get("update_seconds", 0),
     }
