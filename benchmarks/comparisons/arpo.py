@@ -4,16 +4,22 @@ from comparisons.declaration import Arm, Comparison, Settings
 from comparisons.search_start import search_start
 
 
-def _grid(size: int, **more: int) -> list[Settings]:
-    shape = {"algorithm.group_size": size, **{f"algorithm.{k}": n for k, n in more.items()}}
+def _grid(**shape: int) -> list[Settings]:
+    own = {f"algorithm.{key}": value for key, value in shape.items()}
     return [
-        {"optimizer.lr": lr, "algorithm.groups": groups, "eval.every": 12 // groups, **shape}
+        {"optimizer.lr": lr, "algorithm.groups": groups, "eval.every": 12 // groups, **own}
         for lr in (4e-4, 1e-3)
         for groups in (2, 4)
     ]
 
 
-_AFTER_ROOT = _grid(5, initial=1)
+_GROUPS, _TREES = _grid(group_size=4), _grid(group_size=5, initial=1)
+
+
+def _arpo(name: str, rule: str, draws: int, chosen: int) -> Arm:
+    settings = {"algorithm.name": "arpo", "algorithm.rule": rule, "algorithm.draws": draws}
+    return Arm(name, settings, _TREES, _TREES[chosen], budget=2000)
+
 
 COMPARISON = Comparison(
     title="Eight-hop search",
@@ -25,17 +31,12 @@ COMPARISON = Comparison(
         "algorithm.log_kl": False,
         "eval.episodes": 100,
     },
-    method=Arm(
-        "least-sure", {"algorithm.name": "arpo", "algorithm.rule": "least-sure"}, _AFTER_ROOT
-    ),
-    baseline=Arm("grpo", {"algorithm.name": "grpo"}, _grid(4)),
+    method=_arpo("least-sure, 8 draws", "least-sure", draws=8, chosen=0),
+    baseline=Arm("grpo", {"algorithm.name": "grpo"}, _GROUPS, _GROUPS[3]),
     controls=[
-        Arm("rise", {"algorithm.name": "arpo", "algorithm.rule": "rise"}, _grid(5, initial=1)),
-        Arm(
-            "new-actions",
-            {"algorithm.name": "arpo", "algorithm.rule": "least-sure", "algorithm.draws": 8},
-            _AFTER_ROOT,
-        ),
+        _arpo("rise", "rise", draws=1, chosen=0),
+        _arpo("least-sure", "least-sure", draws=1, chosen=0),
+        _arpo("random, 8 draws", "random", draws=8, chosen=0),
     ],
     score="success_rate",
     threshold=0.9,
@@ -46,3 +47,12 @@ COMPARISON = Comparison(
     tuning_seeds=range(100, 105),
     seeds=range(10),
 )
+
+MATCHED = {
+    "algorithm.groups": 2,
+    "algorithm.group_size": 16,
+    "optimizer.lr": 4e-4,
+    "updates": 6,
+    "eval.every": 0,
+}
+"""The paper's comparison: every arm has the same groups and updates. Half of a group are roots."""

@@ -69,6 +69,22 @@ def compare(runner: Runner, name: str, comparison: Comparison) -> dict[str, Any]
     }
 
 
+def compare_matched(
+    runner: Runner, name: str, comparison: Comparison, shared: Settings
+) -> dict[str, Any]:
+    """The cost and the last score of each arm, all with the same settings and none tuned."""
+    arms = (comparison.baseline, *comparison.controls, comparison.method)
+    variants, more = {arm.name: arm.settings for arm in arms}, {**shared, "eval.halves": ["test"]}
+    table = _sweep(runner, f"{name}-matched", comparison, more, variants)
+    return {
+        each.variant.name: {
+            "cost": plain(geometric([run.spent()[comparison.cost] for run in each.scored])),
+            "score": plain(each.score(comparison.score)),
+        }
+        for each in table.variants
+    }
+
+
 def meets(ratio: Mapping[str, Any], target: float) -> bool:
     """A censored run of the method could have cost any amount, so it rules a claim out."""
     return ratio["bound"] in ("estimate", "at least") and ratio["ratio"] >= target
