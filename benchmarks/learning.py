@@ -27,11 +27,14 @@ SEEDS = range(5)
 
 def costs(runner: runs.Runner, arguments: argparse.Namespace) -> None:
     name = arguments.method
-    comparison = importlib.import_module(f"comparisons.{name.replace('-', '_')}").COMPARISON
+    module = importlib.import_module(f"comparisons.{name.replace('-', '_')}")
+    comparison = module.COMPARISON
     if arguments.tune:
         command_line.report(arguments, runs.tune(runner, name, comparison))
         return
     result = runs.compare(runner, name, comparison)
+    if shared := getattr(module, "MATCHED", None):
+        result["matched"] = runs.compare_matched(runner, name, comparison, shared)
     command_line.report(arguments, result, runs.describe(result))
     if arguments.plot:
         runner.publish(name)

@@ -4,6 +4,7 @@ from comparisons.declaration import Arm, Comparison, grid
 from comparisons.locks import locks_start
 
 _GRID = grid({"optimizer.lr": [2e-4, 4e-4], "algorithm.entropy_bonus": [0.02, 0.08]})
+_REHEARSAL = {"algorithm.name": "arpo-replay", "algorithm.rehearse": 16}
 
 COMPARISON = Comparison(
     title="16 combination locks",
@@ -17,9 +18,12 @@ COMPARISON = Comparison(
         "eval.episodes": 160,
         "eval.every": 5,
     },
-    method=Arm("rehearsal", {"algorithm.name": "arpo-replay", "algorithm.rehearse": 16}, _GRID),
-    baseline=Arm("grpo", {"algorithm.name": "grpo"}, _GRID),
-    controls=[Arm("replay", {"algorithm.name": "arpo-replay"}, _GRID)],
+    method=Arm("rehearsal, unsolved first", {**_REHEARSAL, "algorithm.unsolved_weight": 8}, _GRID),
+    baseline=Arm("grpo", {"algorithm.name": "grpo"}, _GRID, _GRID[2]),
+    controls=[
+        Arm("replay", {"algorithm.name": "arpo-replay"}, _GRID),
+        Arm("rehearsal", _REHEARSAL, _GRID, _GRID[3]),
+    ],
     score="success_rate",
     threshold=0.5,
     cost="episodes",

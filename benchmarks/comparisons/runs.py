@@ -112,6 +112,9 @@ def describe(result: Mapping[str, Any]) -> str:
     lines += [f"  {name}: {with_interval(at, 3)}" for name, at in result["untrained"].items()]
     for name, ratio in result["against"].items():
         lines.append(f"{name} spends {with_interval(ratio, 2, 'ratio')} times: {ratio['bound']}")
+    for name, arm in result.get("matched", {}).items():
+        cost, score = with_interval(arm["cost"], 0), with_interval(arm["score"], 3)
+        lines.append(f"With equal groups and updates, {name} spends {cost} and scores {score}")
     lines.append(f"The target of {result['target']:g} is {'met' if result['met'] else 'missed'}.")
     return "\n".join(lines)
 

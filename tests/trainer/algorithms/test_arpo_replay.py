@@ -1,11 +1,16 @@
+import asyncio
+from collections import Counter
+
 import pytest
 
 import agentgym
 from agentgym import AgentGymError, Env, Observation, Step
+from agentgym.policies.base import RandomPolicy
 from agentgym_train.algorithms.arpo_replay import ReplayARPO
+from agentgym_train.rollouts.tasks import task_key
 from support import close
 from support.models import make_learner, simple, small_network
-from support.runs import buffered, metrics
+from support.runs import buffered, collector, metrics
 
 
 class Fickle(Env):
@@ -119,3 +124,15 @@ def test_a_task_that_was_not_drawn_is_rehearsed_as_if_its_group_had_failed():
     # Returns of 1, 0, 0 and 0 have a mean of 0.25 and a standard deviation of 0.5.
     assert sorted(seen) == pytest.approx([0, 0, 0, 0, 1.5], abs=1e-4)
     assert (found["replayed"], found["flat_groups"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "env", [{"env": "test/fickle-v0"}, {"env": "games/recall-v0", "env.pool": 3}]
+)
+def test_tasks_with_no_success_are_drawn_more_often(env):
+    replay = make_replay(unsolved_weight=4, groups=18, group_size=1)
+    tasks = collector(RandomPolicy(), {**env, "eval.hold_out": 0, "limits.max_turns": 1})
+    first = asyncio.run(replay.collect(tasks)).played[0]
+    replay._store([first.model_copy(update={"success": True})])
+    drawn = Counter(map(task_key, asyncio.run(replay.collect(tasks)).played))
+    assert (drawn.pop(task_key(first)), sorted(drawn.values())) == (2, [8, 8])

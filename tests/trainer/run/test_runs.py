@@ -63,7 +63,7 @@ KINDS = {
         "algorithm": {"name": "arpo", "branch_after": "any", "rule": "least-sure", "draws": 4}
     },
     "arpo-replay": {"algorithm": "arpo-replay", "algorithm.select_tries": 2},
-    "rehearsal": {"algorithm": "arpo-replay", "algorithm.rehearse": 2},
+    "rehearsal": {"algorithm": {"name": "arpo-replay", "rehearse": 2, "unsolved_weight": 3}},
     "supo": {**LONG, "context": SMALL, "context.name": "summary", "algorithm.mask_truncated": True},
     "memex under arpo": {
         **LONG,

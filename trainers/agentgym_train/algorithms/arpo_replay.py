@@ -21,7 +21,7 @@ from agentgym_train.algorithms.hooks import Hooks
 from agentgym_train.config.settings import Config
 from agentgym_train.data.batch import Batch
 from agentgym_train.rollouts.collector import Collected, Collector
-from agentgym_train.rollouts.tasks import task_key
+from agentgym_train.rollouts.tasks import Source, TaskStream, task_key
 from agentgym_train.rollouts.worker import Group
 
 logger = logging.getLogger("agentgym")
@@ -40,6 +40,7 @@ class ReplayARPO(GRPO):
         format_penalty: float = Field(0.5, ge=0)
         select_tries: int = Field(0, ge=0)
         rehearse: int = Field(0, ge=0)
+        unsolved_weight: int = Field(1, ge=1, le=64)
 
         @model_validator(mode="after")
         def _keeps_failed_groups(self) -> Self:
@@ -95,7 +96,20 @@ class ReplayARPO(GRPO):
         sources = collector.tasks.sources
         for name, tasks in self.selected.items():
             sources[name] = dataclasses.replace(sources[name], tasks=tasks)
+        if self.settings.unsolved_weight > 1:
+            current = collector.curriculum_sources or sources
+            weighted = {
+                name: self._weighted(each, collector.tasks) for name, each in current.items()
+            }
+            collector = dataclasses.replace(collector, curriculum_sources=weighted)
         return await super().collect(collector)
+
+    def _weighted(self, source: Source, stream: TaskStream) -> Source:
+        """With each task that has no stored success listed several times."""
+        specs = ((task, stream.rollouts(source, task, 1, 0)[0]) for task in source.tasks)
+        unsolved = [task for task, spec in specs if task_key(spec) not in self.successes]
+        more = unsolved * (self.settings.unsolved_weight - 1)
+        return dataclasses.replace(source, tasks=[*source.tasks, *more])
 
     def update(self, groups: Sequence[Group], lr: float, number: int = 1) -> Metrics:
         """`groups` are left as they were played, so the reported success has no replay in it."""

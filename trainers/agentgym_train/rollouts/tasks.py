@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agentgym.contexts.base import FULL, ContextSettings
-from agentgym.episodes.episode import Episode
+from agentgym.episodes.episode import Episode, as_json
 from agentgym.rollout.spec import RolloutSpec
 from agentgym.util.seeding import derive_seed
 from agentgym_train.config.settings import EnvSettings
@@ -76,10 +76,11 @@ class TaskStream:
         return min(sources, key=lambda name: (self._counts[name] + 0.5) / sources[name].env.weight)
 
 
-def task_key(episode: Episode) -> str:
+def task_key(episode: Episode | RolloutSpec) -> str:
     """Equal for the episodes of one task, across updates."""
     task = ("seed", episode.seed) if episode.task is None else ("task", episode.task)
-    return json.dumps([episode.env, episode.options, *task], sort_keys=True)
+    options = episode.options if isinstance(episode, Episode) else as_json(episode.options)
+    return json.dumps([episode.env, options, *task], sort_keys=True)
 
 
 @functools.lru_cache(maxsize=32)
