@@ -4,7 +4,9 @@ from comparisons.declaration import Arm, Comparison, grid
 from comparisons.locks import locks_start
 
 _GRID = grid({"optimizer.lr": [2e-4, 4e-4], "algorithm.entropy_bonus": [0.02, 0.08]})
-_REHEARSAL = {"algorithm.name": "arpo-replay", "algorithm.rehearse": 16}
+_REPLAY = {"algorithm.name": "arpo-replay"}
+_REHEARSAL = {**_REPLAY, "algorithm.rehearse": 16}
+_UNSOLVED_FIRST = {**_REHEARSAL, "algorithm.unsolved_weight": 8}
 
 COMPARISON = Comparison(
     title="16 combination locks",
@@ -18,11 +20,11 @@ COMPARISON = Comparison(
         "eval.episodes": 160,
         "eval.every": 5,
     },
-    method=Arm("rehearsal, unsolved first", {**_REHEARSAL, "algorithm.unsolved_weight": 8}, _GRID),
+    method=Arm("rehearsal, unsolved first", _UNSOLVED_FIRST, _GRID, _GRID[3], budget=3840),
     baseline=Arm("grpo", {"algorithm.name": "grpo"}, _GRID, _GRID[2]),
     controls=[
-        Arm("replay", {"algorithm.name": "arpo-replay"}, _GRID),
-        Arm("rehearsal", _REHEARSAL, _GRID, _GRID[3]),
+        Arm("replay", _REPLAY, _GRID, _GRID[2], budget=3840),
+        Arm("rehearsal", _REHEARSAL, _GRID, _GRID[3], budget=3840),
     ],
     score="success_rate",
     threshold=0.5,
