@@ -29,8 +29,8 @@ from agentgym.evaluation.trust import (
     without_backends,
 )
 from agentgym.registry import env_factory
-from agentgym.rollout.episode_runner import step_rewards
 from agentgym.rollout.pool import for_each
+from agentgym.rollout.recorder import step_rewards
 from agentgym.rollout.spec import Limits
 from agentgym.util.atomic import write_atomically
 from agentgym.util.files import read_stored

@@ -8,6 +8,8 @@ from typer.testing import CliRunner
 import agentgym
 from agentgym.cli import app
 from agentgym.cli.sweep import _axes
+from agentgym.util.redaction import to_json
+from agentgym_train.sweep.api import Results, _read_sweep, write_tables
 from agentgym_train.sweep.grid import Sweep, make_variants
 from agentgym_train.sweep.plan import reported_runs, tuning_runs
 from agentgym_train.sweep.warmups import shared_warmups
@@ -115,3 +117,14 @@ def test_only_equal_warmups_are_shared(over, shared, tmp_path):
     warmups = shared_warmups([run for row in rows for run in row], tmp_path)
     assert [len(waiting) for waiting in warmups.values()] == shared
     assert all(len({run.config.seed for run in each}) == 1 for each in warmups.values())
+
+
+@pytest.mark.parametrize("axis", ["over", "tune"])
+def test_no_key_reaches_a_name_a_folder_or_a_file(axis, tmp_path):
+    urls = [f"http://user:pw-Zq81xLm{n}T5vB@judge{n}.example/v1" for n in (1, 2)]
+    axes = {"over": None, "named": None, "tune": None, axis: {"env.options.judge.url": urls}}
+    spec = _read_sweep("grpo", {"env.options.judge.api_key": "pw-Zq81xLm0T5vB"}, axes, {}, tmp_path)
+    table = write_tables(Results(spec, tmp_path).table())
+    texts = [str(table), to_json(spec).decode(), *(f.read_text() for f in tmp_path.iterdir())]
+    texts += [f"{each.run.path} {each.run.name}" for each in table.unfinished]
+    assert "judge1" in "".join(texts) and "Zq81xLm" not in "".join(texts)

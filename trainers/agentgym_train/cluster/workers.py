@@ -15,7 +15,7 @@ from agentgym.env.session import Session
 from agentgym.episodes.episode import Episode
 from agentgym.errors import AgentGymError
 from agentgym.registry import env_factory
-from agentgym.rollout.episode_runner import Recorder
+from agentgym.rollout.recorder import Recorder
 from agentgym.rollout.spec import RolloutSpec
 from agentgym.util.settings import validate
 from agentgym_train.algorithms.base import load_algorithm
