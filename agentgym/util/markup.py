@@ -10,7 +10,7 @@ from typing import Any
 
 def csv_table(rows: Sequence[Mapping[str, Any]]) -> str:
     columns = columns_of(rows)
-    lines = [columns, *([row.get(name) for name in columns] for row in rows)]
+    lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
     text = io.StringIO()
     csv.writer(text).writerows(map(_for_a_sheet, line) for line in lines)
     return text.getvalue()

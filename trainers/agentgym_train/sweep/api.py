@@ -44,9 +44,9 @@ def sweep(
         raise AgentGymError("Name a recipe to start a sweep, or --out DIR --resume to go on.")
     extras.require("train")
     spec = _read_sweep(recipe, overrides, axes, options, out)
-    left, results = check_all(spec, out), Results(spec, out)
     if tune_only and not any(variant.points for variant in spec.variants):
         raise AgentGymError("There is nothing to tune. Add --tune key=a,b.")
+    left, results = check_all(spec, out), Results(spec, out)
     if dry_run:
         return results.table()
     with ExitStack() as cleanup:
