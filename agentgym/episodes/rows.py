@@ -18,7 +18,8 @@ def episode_row(episode: Episode) -> dict[str, Any]:
         parts.update(turn.rewards.get(episode.players[0], {}))
     texts = {"opening": opening_of(episode), "last_action": turns[-1].action if turns else ""}
     # Before the texts are cut, which could leave half a secret.
-    texts, columns = redact({"info": [texts, episode.columns]})["info"]
+    shown: list[dict[str, Any]] = [texts, episode.columns]
+    texts, columns = redact({"info": shown})["info"]
     return {
         "env": episode.env,
         "task": episode.task,
