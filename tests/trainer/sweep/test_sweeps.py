@@ -136,7 +136,8 @@ def test_a_killed_run_is_marked_and_tuning_passes_over_it(quick, tmp_path):
     table = agentgym.sweep("quickstart", {**quick, "updates": 1}, out=tmp_path / "out", **arguments)
     assert [row["tuned"] for row in table.rows()] == ["", "algorithm=grpo"]
     (failed,) = table.failed
-    assert "was killed" in failed.failure and failed.failure in str(table)
+    assert "seed 1. Its process was killed" in str(table)
+    assert failed.failure in (tmp_path / "out/runs.csv").read_text()
     tried = tmp_path / "out/tuned/tuning/algorithm=grpo/seed-1"
     assert {row["set"] for row in metrics(tried, "eval")} == {"validation"}
 
