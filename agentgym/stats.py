@@ -83,13 +83,13 @@ def mean_interval(sample: Sample) -> Interval | None:
     return _mean(sample) - half, _mean(sample) + half
 
 
-def t_interval(values: Sequence[float]) -> Interval | None:
+def t_interval(values: Sequence[float], bound: float = math.inf) -> Interval | None:
     """For the mean of independent values, such as one from each seed. None if they all agree."""
     if len(values) < 2 or math.isclose(min(values), max(values), abs_tol=1e-12):
         return None
     mean = statistics.fmean(values)
     half = t_quantile(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
-    return mean - half, mean + half
+    return max(-bound, mean - half), min(bound, mean + half)
 
 
 def rates_interval(rates: Sequence[float]) -> Interval | None:

@@ -42,9 +42,8 @@ class Difference(Record):
     @classmethod
     def over_seeds(cls, pairs: Sequence[Pair], bound: float = 1) -> "Difference":
         a, b = map(statistics.fmean, zip(*pairs, strict=True))
-        interval = stats.t_interval([second - first for first, second in pairs])
-        clipped = interval and (max(-bound, interval[0]), min(bound, interval[1]))
-        return cls(a=a, b=b, difference=b - a, ci95=clipped)
+        interval = stats.t_interval([second - first for first, second in pairs], bound)
+        return cls(a=a, b=b, difference=b - a, ci95=interval)
 
     def __str__(self) -> str:
         figures = f"A {self.a:.3f}, B {self.b:.3f}, difference {self.difference:+.3f}"

@@ -117,6 +117,6 @@ def test_intervals_cover_the_truth(seeds, rate, spread, episodes):
     }
     for own, other in zip(ours.tolist(), theirs.tolist(), strict=True):
         low, high = scores.over_seeds([results[each] for each in own], "success_rate").interval
-        gaps = scores.estimate(np.subtract(own, other).tolist(), (-1, 1)).interval
+        gaps = scores.estimate(np.subtract(own, other).tolist(), bound=1).interval
         covered += low <= rate <= high, bool(gaps) and gaps[0] <= 0.1 <= gaps[1]
     assert (covered / trials).tolist() == pytest.approx([0.95, 0.95], abs=0.02)

@@ -25,13 +25,18 @@ def spent_in(row: Row) -> dict[str, float]:
     }
 
 
+def total_spent(rows: Iterable[Row]) -> Counter[str]:
+    total = Counter[str]()
+    for row in rows:
+        total.update(spent_in(row))
+    return total
+
+
 def share_spent(config: Config, rows: Iterable[Row]) -> float:
     """Of the budget in `stop` that is nearest to its end."""
     if not (budgets := config.stop.budgets):
         return 0.0
-    spent = Counter[str]()
-    for row in rows:
-        spent.update(spent_in(row))
+    spent = total_spent(rows)
     return float(max(spent[unit] / budget for unit, budget in budgets.items()))
 
 

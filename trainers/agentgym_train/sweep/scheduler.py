@@ -61,7 +61,8 @@ class Scheduler:
                     on_end(run)
                 running = [run for future, run in pending.items() if future.running()]
                 ended = len(runs) - len(pending)
-                while percent < int(100 * (ended + sum(map(_share_done, running))) / len(runs)):
+                reached = int(100 * (ended + sum(map(_share_done, running))) / len(runs))
+                while percent < reached:
                     percent += 1
                     self._bar.advance(f"{ended} of {len(runs)} runs ended")
         finally:

@@ -13,14 +13,13 @@ import numpy as np
 from agentgym import stats
 from agentgym.episodes.metrics import Result
 from agentgym.errors import AgentGymError
-from agentgym_train.run.spending import Row, spent_in
+from agentgym_train.run.spending import Row, spent_in, total_spent
 from agentgym_train.run.state import RunState, read_state
 from agentgym_train.sweep.grid import Point, Sweep, Variant
 from agentgym_train.sweep.plan import Run
 
 Curve = list[tuple[float, float]]
 """For each evaluation: what training had spent by then, and the score."""
-_ANY = -math.inf, math.inf
 UNFINISHED = "It has not finished."
 _OF_THE_AGENT = ("sampling", "context")
 """Of an evaluation's conditions, those that an ablation may vary."""
@@ -94,10 +93,7 @@ class Outcome:
         return self._curves[key]
 
     def spent(self) -> Counter[str]:
-        total = Counter[str]()
-        for row in self.rows:
-            total.update(spent_in(row))
-        return total
+        return total_spent(self.rows)
 
 
 @dataclass
@@ -147,11 +143,9 @@ class Seeds:
                 self.outcomes[self.outcomes.index(each)] = Outcome(each.run, failure=why)
 
 
-def estimate(values: Sequence[float], limits: stats.Interval = _ANY) -> Estimate:
+def estimate(values: Sequence[float], bound: float = math.inf) -> Estimate:
     """From one value for each seed."""
-    ends = stats.t_interval(values)
-    within = (max(limits[0], ends[0]), min(limits[1], ends[1])) if ends else None
-    return Estimate(statistics.fmean(values), within)
+    return Estimate(statistics.fmean(values), stats.t_interval(values, bound))
 
 
 def over_values(values: Sequence[float], metric: str) -> Estimate:
@@ -180,7 +174,7 @@ def difference(ours: Seeds, theirs: Seeds, metric: str) -> Estimate | None:
     if not pairs or why_not_comparable(ours, theirs):
         return None
     gaps = [getattr(a.result(), metric) - getattr(b.result(), metric) for a, b in pairs]
-    return estimate(gaps, (-1, 1) if metric == "success_rate" else _ANY)
+    return estimate(gaps, 1 if metric == "success_rate" else math.inf)
 
 
 def choose(candidates: Sequence[Seeds], sweep: Sweep) -> Seeds | None:

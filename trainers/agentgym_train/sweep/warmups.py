@@ -39,10 +39,8 @@ def shared_warmups(runs: Sequence[Run], out: Path) -> dict[Run, list[Run]]:
             config = sharing[0].config.model_copy(update={"stop": StopSettings(after_warmup=True)})
             path = out / "warmups" / f"seed-{config.seed}-{digest}"
             if last := RunFolder(path).last_checkpoint():  # It may have begun for another variant.
-                kept = {"algorithm", "method", "updates"}
-                config = config.model_copy(
-                    update={k: getattr(read_state(last).config, k) for k in kept}
-                )
+                begun, kept = read_state(last).config, ("algorithm", "method", "updates")
+                config = config.model_copy(update={key: getattr(begun, key) for key in kept})
             warmups[Run(f"warm-up, seed {config.seed}", config, path)] = waiting
     return warmups
 
