@@ -59,7 +59,8 @@ def spiral(runner: runs.Runner, arguments: argparse.Namespace) -> None:
 
 
 METHODS = {
-    **dict.fromkeys(("archer", "archer-random", "arpo", "arpo-replay"), costs),
+    **dict.fromkeys(("archer", "archer-random", "arpo"), costs),
+    **dict.fromkeys(("arpo-replay", "arpo-replay-web"), costs),
     **dict.fromkeys(("supo", "memex"), contexts),
     "archer-offline": offline,
     "spiral": spiral,
