@@ -45,14 +45,14 @@ def test_the_critic_gives_the_values_of_the_improved_policy():
     assert fit.q.tolist() == pytest.approx([0.6, 1, 0.6, 0, -0.4], abs=1e-4)
     assert fit.policy[:, 0].tolist() == pytest.approx([0.75] * 5, abs=1e-4)
     assert fit.v.tolist() == pytest.approx([0.35, 0.75, 0.35, 0.75, 0.35], abs=1e-4)
-    assert fit.loss.item() == pytest.approx(0, abs=1e-6)
+    assert (fit.q - fit.goals).abs().max().item() == pytest.approx(0, abs=1e-3)
 
 
 def test_the_ridge_shrinks_the_advantages_and_spares_the_mean():
     fit = fitted_q(table([(0, 0, 1.0, True), (0, 1, 0.0, True)]), gamma=1, ridge=1, kl=1)
     # The rows are x and -x, with x.x = 1/2. Of an advantage of 1/2, 1 / (1 + ridge) is left.
     assert fit.q.tolist() == pytest.approx([0.75, 0.25], abs=1e-4)
-    assert fit.loss.item() == pytest.approx(1 / 16, abs=1e-4)
+    assert (fit.q - fit.goals).square().mean().item() == pytest.approx(1 / 16, abs=1e-4)
 
 
 def test_offsets_tell_apart_replies_that_the_features_cannot():
@@ -238,3 +238,47 @@ def test_an_offline_run_on_a_scripted_players_episodes_resumes_exactly(name, qui
     agentgym.train(updates=2, out=tmp_path / "parts", resume=True)
     assert [(r["episodes"], r.get("buffer")) for r in metrics(tmp_path / "parts")] == [(0, 16)] * 2
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
+
+
+class Hint(agentgym.Env):
+    """The first reply is told which door pays. Then comes noise, so no prompt is met twice."""
+
+    async def reset(self, seed, task=None):
+        self.generator, self.turn = random.Random(seed), 0
+        self.door = self.generator.choice(CHOICES)
+        return agentgym.Observation("go", choices=CHOICES)
+
+    async def step(self, action):
+        self.turn += 1
+        if self.turn == 3:
+            return agentgym.Step(agentgym.Observation("end"), float(action == self.door), True)
+        text = self.door if self.turn == 1 else "".join(self.generator.choices("abcd", k=6))
+        return agentgym.Step(agentgym.Observation(text, choices=CHOICES))
+
+
+@pytest.mark.integration
+def test_a_trained_reader_ranks_a_reply_by_an_earlier_observation():
+    def right(reader):
+        torch.manual_seed(0)
+        archer, _ = make_archer(reader=reader, actor_steps=0, kl=0.02, offset_ridge=None, ridge=5)
+        episodes = play(f"{__file__}:Hint", RandomPolicy(), 200)
+        archer.update([episodes], 0.0)
+        read = archer.train_reader(random.Random(0), 2) if reader == "trained" else None
+        chosen = archer.fit_critic(archer.features.turns(read), 2).policy.argmax(1)[2::3]
+        last = archer.buffer.transitions[2::3]
+        doors = [
+            texts(archer, archer.features.readings[t])[n] for t, n in zip(last, chosen, strict=True)
+        ]
+        return (
+            sum(door == e.messages[2].content for door, e in zip(doors, episodes, strict=True))
+            / 200
+        )
+
+    assert right("trained") > 0.95
+    assert right("frozen") < 0.9
+
+
+def test_the_actor_learns_on_the_newest_episodes_alone():
+    archer, _ = make_archer(actor_episodes=2, batch_size=50)
+    archer.buffer.extend(play(FORKS, RandomPolicy(), 8))
+    assert set(archer._draw(random.Random(0))) == set(archer.buffer.transitions[-4:])

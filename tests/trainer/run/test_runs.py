@@ -57,6 +57,12 @@ KINDS = {
     "archer": {**ARCHER, "algorithm.token_baseline": True, "algorithm.buffer": 50},
     "archer with an encoder": {**ARCHER, "algorithm.encoder": ENCODER, "algorithm.batch_size": 2},
     "archer-ridge": {**RIDGE, "algorithm.kl_halved_after": 2, "algorithm.buffer": 50},
+    "archer-ridge with a trained reader": {
+        **RIDGE,
+        "algorithm.reader": "trained",
+        "algorithm.reader_steps": 3,
+        "algorithm.actor_episodes": 12,
+    },
     "archer-ridge on free text": {**RIDGE, "env": SCRIPT, "sampling.choices": False},
     "arpo": {"algorithm": "arpo", "algorithm.branch_after": "any", "algorithm.credit": "hard"},
     "arpo after roots": {

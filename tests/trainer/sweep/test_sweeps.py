@@ -27,6 +27,15 @@ class Failing(GRPO):
             os.kill(os.getpid(), signal.SIGKILL)
         return super().update(groups, lr, number)
 """
+EDITING = """
+from agentgym_train.algorithms import GRPO
+
+class Editing(GRPO):
+    def update(self, groups, lr, number=1):
+        with open(__file__, "a") as file:
+            file.write("#")
+        return super().update(groups, lr, number)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -162,3 +171,21 @@ def test_a_stored_sweep_opens(small_model):
     config = last.config
     assert (config.algorithm.name, config.algorithm.entropy_bonus, config.updates) == ("ppo", 0, 20)
     assert last.path.parts[-3:] == ("tuning", "optimizer.lr=0.0003", "seed-102")
+
+
+def test_runs_from_before_and_after_an_edit_are_never_averaged(quick, tmp_path):
+    code, chats, out = tmp_path / "mine.py", tmp_path / "chats.jsonl", tmp_path / "out"
+    code.write_text(EDITING)
+    chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    chats.write_text(json.dumps({"messages": chat}))
+    settings = {**quick, "updates": 1, "algorithm": f"{code}:Editing", "warmup": str(chats)}
+    table = agentgym.sweep("quickstart", settings, seeds=[0, 1], out=out, jobs=1)
+    assert [each.failure for each in table.failed] == [
+        "It did not run as seed 0 did (algorithm=mine.py:Editing)."
+    ]
+    code.write_text(EDITING)
+    shutil.rmtree(table.failed[0].run.path)
+    assert agentgym.sweep(out=out, resume=True, dry_run=True).unfinished
+    chats.write_text(chats.read_text().replace('"b"', '"c"'))
+    with pytest.raises(agentgym.AgentGymError, match=r"warmup=chats\.jsonl was edited after"):
+        agentgym.sweep(out=out, resume=True)

@@ -85,7 +85,7 @@ def test_a_seed_that_ran_on_edited_code_is_not_averaged():
     row.outcomes[2] = made_up_row("base", test=[0, 0, 1.0], measured_on={"code": "new"}).outcomes[2]
     row.refuse_strays()
     assert row.score("success_rate").mean == pytest.approx(0.45)
-    assert row.outcomes[2].failure == "It was not measured as seed 0 was (code)."
+    assert row.outcomes[2].failure == "It did not run as seed 0 did (code)."
 
 
 def test_a_curve_ends_at_the_tables_score_though_the_seeds_spent_otherwise():

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -16,7 +16,8 @@ from agentgym_train.algorithms.base import (
     step_metrics,
 )
 from agentgym_train.algorithms.critics.reply_features import Reading, ReplyFeatures
-from agentgym_train.algorithms.critics.ridge import fitted_q
+from agentgym_train.algorithms.critics.ridge import Fit, Turns, fitted_q
+from agentgym_train.algorithms.critics.trained_reader import Features, Histories, TrainedReader
 from agentgym_train.algorithms.replay_buffer import OffPolicy, Transition
 from agentgym_train.data.batch import Batch
 from agentgym_train.learner.learner import Scores
@@ -24,11 +25,12 @@ from agentgym_train.rollouts.worker import Group
 
 NEGLIGIBLE = 0.01
 """A reply with less than this share of the likeliest one's weight is not worth a pass."""
+READER_EPISODES = 64
 
 
 class RidgeArCHer(OffPolicy):
     class Settings(OffPolicy.Settings):
-        fixed = ("offline", "replies", "max_choices")
+        fixed = ("offline", "replies", "max_choices", "reader")
 
         groups: int = Field(32, ge=1)
         group_size: int = Field(1, ge=1)
@@ -42,6 +44,10 @@ class RidgeArCHer(OffPolicy):
         max_choices: int = Field(32, ge=0)
         batch_size: int = Field(128, ge=1)
         actor_steps: int = Field(16, ge=0)
+        actor_episodes: int | None = Field(None, ge=1)
+        reader: Literal["frozen", "trained"] = "frozen"
+        reader_steps: int = Field(100, ge=1)
+        reader_lr: float = Field(1e-2, gt=0)
 
         @model_validator(mode="after")
         def _offline_plays_nothing(self) -> Self:
@@ -68,7 +74,11 @@ class RidgeArCHer(OffPolicy):
 
     def setup(self) -> None:
         super().setup()
-        self.features = ReplyFeatures(self, self.settings.replies, self.settings.max_choices)
+        settings, is_frozen = self.settings, self.settings.reader == "frozen"
+        self.features = ReplyFeatures(self, settings.replies, settings.max_choices, is_frozen)
+        if not is_frozen:
+            self.reader = TrainedReader()
+            self.reader_optimizer = self.add_critic("reader", self.reader)
 
     def update(self, groups: Sequence[Group], lr: float, number: int = 1) -> Metrics:
         settings = self.settings
@@ -77,9 +87,9 @@ class RidgeArCHer(OffPolicy):
             return {}
         generator = random.Random(derive_seed("archer-ridge", self.seed, number))
         self.features.read(generator)
-        turns = self.features.turns()
-        kl, bonus = settings.kl_at(number), settings.entropy_bonus_at(number)
-        fit = fitted_q(turns, settings.gamma, settings.ridge, kl, settings.offset_ridge, bonus)
+        read = self.train_reader(generator, number) if settings.reader == "trained" else None
+        turns = self.features.turns(read)
+        fit = self.fit_critic(turns, number)
 
         kept = fit.policy * (fit.policy >= NEGLIGIBLE * fit.policy.amax(1, keepdim=True))
         goals = dict(zip(replay, (kept / kept.sum(1, keepdim=True)).tolist(), strict=True))
@@ -88,13 +98,30 @@ class RidgeArCHer(OffPolicy):
         ]
         divergence = fit.policy.xlogy(fit.policy) - fit.policy * turns.priors.log_softmax(-1)
         return {
-            "critic_loss": fit.loss.item(),
+            "critic_loss": (fit.q - fit.goals).square().mean().item(),
             "q": fit.q.mean().item(),
             "v": fit.v.mean().item(),
             "kl": divergence.sum(1).mean().item(),
             **mean_metrics(steps),
             "buffer": len(replay),
         }
+
+    def fit_critic(self, turns: Turns, number: int) -> Fit:
+        settings = self.settings
+        kl, bonus = settings.kl_at(number), settings.entropy_bonus_at(number)
+        return fitted_q(turns, settings.gamma, settings.ridge, kl, settings.offset_ridge, bonus)
+
+    def train_reader(self, generator: random.Random, number: int) -> Features:
+        """Q's goals come from a critic on the features that it had so far."""
+        replies = [self.features.readings[each].replies for each in self.buffer.transitions]
+        histories = Histories(self.buffer.sides, replies, self.learner.model.device)
+        goals = self.fit_critic(self.features.turns(self.reader.features(histories)), number).goals
+        goals = (goals - goals.mean()) / goals.std(correction=0).clamp(min=1e-6)
+        for _ in range(self.settings.reader_steps):
+            drawn = generator.choices(histories.episodes, k=READER_EPISODES)
+            self.reader.loss(histories, drawn, goals).backward()
+            self.reader_optimizer.step(self.settings.reader_lr)
+        return self.reader.features(histories)
 
     def actor_step(
         self, drawn: Sequence[Transition], goals: Mapping[Transition, Sequence[float]], lr: float
@@ -122,8 +149,9 @@ class RidgeArCHer(OffPolicy):
     def _draw(self, generator: random.Random) -> list[Transition]:
         """Whole episodes, as their turns share most of their tokens."""
         drawn: list[Transition] = []
+        sides = list(self.buffer.sides)[-(self.settings.actor_episodes or 0) :]
         while len(drawn) < self.settings.batch_size:
-            drawn += generator.choice(self.buffer.sides).steps
+            drawn += generator.choice(sides).steps
         return drawn
 
     def state_dict(self) -> AlgorithmState:

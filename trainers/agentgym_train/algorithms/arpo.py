@@ -45,8 +45,6 @@ class ARPO(GRPO):
                     f"algorithm.initial={self.initial} is more than algorithm.group_size="
                     f"{self.group_size}, which is the whole budget for a task."
                 )
-            if self.draws > 1 and self.rule in ("rise", "code"):
-                raise ValueError("algorithm.draws is for the rules least-sure and random.")
             return self
 
         @property

@@ -1,6 +1,6 @@
 description: ArCHer with a ridge critic teaches SmolLM2-135M Twenty Questions, on two cores.
 env: games/twenty-questions-v0
-updates: 16
+updates: 22
 deterministic: true
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -9,22 +9,27 @@ sampling:
   rendering: inline # Half the tokens of the chat template.
 algorithm:
   name: archer-ridge
-  groups: 64
-  batch_size: 64
-  actor_steps: 16
+  groups: 112
+  buffer: 20000
+  reader: trained
+  ridge: 5
+  offset_ridge: 30
+  batch_size: 48
+  actor_steps: 24
+  actor_episodes: 224
 optimizer:
   lr: 1.0e-3
+  lr_warmup: 3
 eval:
-  every: 16
+  every: 0
   episodes: 240
 limits:
   concurrency: 240
 for_env:
   games/twenty-questions-v0 without tasks:
     env.options: {objects: 8, attributes: 4, questions: 6}
-    # The model starts by repeating one guess, so it is no guide, and neither are its features.
-    algorithm.kl: 0.005
-    algorithm.entropy_bonus: 0.05
-    algorithm.entropy_decay: 16
-    algorithm.ridge: 1000
-    algorithm.offset_ridge: 3
+    # The model starts by repeating one guess, so it is no guide. With a lower bonus, it learns to
+    # guess before it has found what a question is worth.
+    algorithm.kl: 0.01
+    algorithm.entropy_bonus: 0.5
+    algorithm.entropy_decay: 17

@@ -6,6 +6,8 @@ algorithm:
   groups: 6
   group_size: 8
   initial: 4
+  rule: least-sure # The paper's is rise.
+  draws: 8
   branch_after: any # Where there may be no tool.
 eval:
   episodes: 100

@@ -92,6 +92,8 @@ class RunState(Scores):
     """Of the local model under the run's adapter."""
     replayed_tasks: str | None = None
     """A digest of the tasks whose successes `arpo-replay` keeps by their numbers."""
+    inputs: dict[str, str] = Field(default_factory=dict)
+    """Digests of the user's code and files that it has learned from."""
     moves: dict[str, str] = Field(default_factory=dict)
     """Where the files are now that the run once knew under another path."""
     config: Config

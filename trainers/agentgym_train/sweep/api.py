@@ -92,6 +92,9 @@ class Results:
 
     def _row(self, variant: Variant) -> Seeds:
         tried = [self._seeds(tuning_runs, variant, point) for point in variant.points]
+        first = next((each for seeds in tried for each in seeds.scored), None)
+        for seeds in tried:
+            seeds.refuse_strays(first)
         is_tuning = any(e.failure == UNFINISHED for seeds in tried for e in seeds.outcomes)
         chosen = None if is_tuning else choose(tried, self.spec)
         if tried and not chosen:
@@ -100,7 +103,7 @@ class Results:
             return Seeds(variant, {}, [Outcome(run, failure=why) for run in runs], tried)
         row = self._seeds(reported_runs, variant, chosen.point if chosen else {})
         row.tried = tried
-        row.refuse_strays()
+        row.refuse_strays(first)
         return row
 
     def _seeds(self, plan: Callable[..., list[Run]], variant: Variant, point: Point) -> Seeds:
@@ -147,8 +150,7 @@ def _train(
 ) -> None:
     def announce(run: Run) -> None:
         if not (outcome := results.outcome(run)).failure:
-            name = outcome.test_set if outcome.sets != ["validation"] else "validation"
-            say(f"{run.name}, {name}: {outcome.result(name)}")
+            say(f"{run.name}, {outcome.test_set}: {outcome.result()}")
         if time.monotonic() - written[-1] > _SECONDS_BETWEEN_TABLES:
             write_tables(results.table())
             written.append(time.monotonic())

@@ -10,6 +10,7 @@ from agentgym.errors import AgentGymError, warn_once
 from agentgym_train.config.recipe import combine, load_config
 from agentgym_train.config.settings import Config
 from agentgym_train.run.folder import RunFolder
+from agentgym_train.run.inputs import edited, input_digests
 from agentgym_train.run.preparation import changed_settings, new_state
 from agentgym_train.run.state import read_state
 from agentgym_train.sweep.grid import Point, Sweep, Variant, describe, point_folder
@@ -72,6 +73,7 @@ def check_all(sweep: Sweep, out: Path) -> list[Run]:
                 stored = tuning_runs(sweep, variant, point, out) if point else runs
                 check_stored(stored)
                 if not all(run.is_finished for run in (*stored, *runs)):
+                    _check_unedited([*stored, *runs])
                     left.append(runs[0])
     for run in () if problems else left:  # These import torch, and start environments.
         with noted(run.name):
@@ -94,6 +96,19 @@ def check_stored(runs: Sequence[Run]) -> None:
                     f"{run.path} was trained with {describe({key: was})}. Choose another --out, "
                     f"or delete {run.path.parent}/seed-* to train those again."
                 )
+
+
+def _check_unedited(runs: Sequence[Run]) -> None:
+    """The seeds that are left must learn from the same code and files as those that have begun."""
+    today = input_digests(runs[0].config)
+    for run in runs:
+        if (last := run.folder.last_checkpoint()) and (
+            keys := edited(read_state(last).inputs, today)
+        ):
+            raise AgentGymError(
+                f"{keys[0]} was edited after {run.path} began. Undo that, choose another --out, "
+                f"or delete {run.path.parent}/seed-* to train those again."
+            )
 
 
 def _config(sweep: Sweep, variant: Variant, point: Point) -> Config:

@@ -13,6 +13,7 @@ import numpy as np
 from agentgym import stats
 from agentgym.episodes.metrics import Result
 from agentgym.errors import AgentGymError
+from agentgym_train.run.inputs import MIXED, edited
 from agentgym_train.run.spending import Row, spent_in, total_spent
 from agentgym_train.run.state import RunState, read_state
 from agentgym_train.sweep.grid import Point, Sweep, Variant
@@ -57,6 +58,8 @@ class Outcome:
             return cls(run, failure=str(error))
         if state.earlier:
             return cls(run, failure="Its tasks or their code changed while it trained.")
+        if mixed := [key for key, digest in state.inputs.items() if digest == MIXED]:
+            return cls(run, failure=f"{mixed[0]} was edited while it trained.")
         if len(rows) != state.metrics_rows:
             return cls(run, failure=f"{run.folder.metrics_file} has lost rows.")
         for evaluation in state.evaluations:
@@ -74,11 +77,12 @@ class Outcome:
 
     @property
     def test_set(self) -> str:
-        return "test" if "test" in self.sets else next(n for n in self.sets if n != "validation")
+        others = (name for name in self.sets if name != "validation")
+        return "test" if "test" in self.sets else next(others, "validation")
 
     @property
     def conditions(self) -> dict[str, Any]:
-        """What its test was measured on."""
+        """What its test was measured on, or in tuning its validation."""
         assert self.state and self.state.latest and self.state.latest.measured_on
         facts = self.state.latest.measured_on[self.test_set]
         return {key: value for key, value in facts.items() if key not in _OF_THE_AGENT}
@@ -134,13 +138,20 @@ class Seeds:
         values = [float(np.interp(spent, *np.transpose(e.curve(sweep)))) for e in self.scored]
         return over_values(values, sweep.metric)
 
-    def refuse_strays(self) -> None:
-        """Seeds are averaged only if no task file or code was edited between their runs."""
-        for each in self.scored[1:]:
-            first = self.scored[0]
-            if keys := [key for key in _changed(first, each) if key != "tasks_and_seeds"]:
-                why = f"It was not measured as seed {first.seed} was ({', '.join(keys)})."
-                self.outcomes[self.outcomes.index(each)] = Outcome(each.run, failure=why)
+    def refuse_strays(self, like: Outcome | None = None) -> None:
+        """Seeds are averaged only if no file or code was edited between their runs.
+
+        Nor may any have been edited since the run `like`, which has other settings.
+        """
+        scored = self.scored
+        for each in scored:
+            if like and (keys := _edited(like, each)):
+                why = f"{keys[0]} was edited after '{like.run.name}' ran."
+            elif keys := [key for key in _changed(scored[0], each) if key != "tasks_and_seeds"]:
+                why = f"It did not run as seed {scored[0].seed} did ({', '.join(keys)})."
+            else:
+                continue
+            self.outcomes[self.outcomes.index(each)] = Outcome(each.run, failure=why)
 
 
 def estimate(values: Sequence[float], bound: float = math.inf) -> Estimate:
@@ -238,4 +249,9 @@ def _pairs(ours: Seeds, theirs: Seeds) -> list[tuple[Outcome, Outcome]]:
 
 def _changed(first: Outcome, second: Outcome) -> list[str]:
     old, new = first.conditions, second.conditions
-    return [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    return [key for key in {**old, **new} if old.get(key) != new.get(key)] + _edited(first, second)
+
+
+def _edited(first: Outcome, second: Outcome) -> list[str]:
+    assert first.state and second.state
+    return edited(first.state.inputs, second.state.inputs)

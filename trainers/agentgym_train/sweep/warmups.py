@@ -13,6 +13,7 @@ from agentgym.util.redaction import identity, to_json
 from agentgym_train.config.settings import Config, StopSettings
 from agentgym_train.model.adapter_files import BASE, ENCODER, origin_of
 from agentgym_train.run.folder import RunFolder
+from agentgym_train.run.inputs import Inputs, input_digests
 from agentgym_train.run.preparation import new_state
 from agentgym_train.run.state import STATE_FILE, read_state
 from agentgym_train.sweep.plan import Run
@@ -58,14 +59,20 @@ def start_from(warmup: Run, run: Run, recipe: str) -> None:
         assert checkpoint
         if origin_of(partial / BASE):
             fresh.config.model.name = str(run.path.resolve() / BASE)
-        own = {"config": fresh.config, "run_id": fresh.run_id}
-        state = read_state(checkpoint).model_copy(update=own)
+        state = read_state(checkpoint)
+        state.config, state.run_id = fresh.config, fresh.run_id
+        state.inputs = _before_rl(state.inputs)
         write_atomically(checkpoint / STATE_FILE, to_json(state, indent=2))
         folder.write_config(state.config)
+
+
+def _before_rl(inputs: Inputs) -> Inputs:
+    return {k: v for k, v in inputs.items() if not k.startswith(("algorithm=", "method="))}
 
 
 def _digest(config: Config) -> str:
     settings = identity(config).model_dump(mode="json", exclude=_ONLY_FOR_RL)
     # Offline episodes decide which tasks count as held out.
-    text = json.dumps([settings, config.algorithm.path("offline")], sort_keys=True)
+    offline, inputs = config.algorithm.path("offline"), _before_rl(input_digests(config))
+    text = json.dumps([settings, offline, inputs], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from agentgym.util.seeding import derive_seed
 from agentgym_train.algorithms.critics.ridge import Turns, standardized
+from agentgym_train.algorithms.critics.trained_reader import Features
 from agentgym_train.algorithms.replay_buffer import OffPolicy, Transition
 from agentgym_train.data.batch import Batch
 from agentgym_train.data.choices import ChoiceTrie
@@ -38,8 +39,10 @@ class Reading:
 class ReplyFeatures:
     """A turn with up to `max_choices` gets them all. Any other gets `replies` of the policy's."""
 
-    def __init__(self, algorithm: OffPolicy, replies: int, max_choices: int) -> None:
+    def __init__(self, algorithm: OffPolicy, replies: int, max_choices: int, hidden: bool) -> None:
+        """Without `hidden`, the hidden states have a width of 0, and `turns` needs a reader's."""
         self._algorithm, self._replies, self._max_choices = algorithm, replies, max_choices
+        self._has_hidden = hidden
         self._learner, self._renderer = algorithm.learner, algorithm.sampler.renderer
         self.readings: dict[Transition, Reading] = {}
 
@@ -67,7 +70,7 @@ class ReplyFeatures:
             replies = [[each.action, *itertools.islice(fresh, count)] for each in turns]
             self._read(turns, replies, sampled=True)
 
-    def turns(self) -> Turns:
+    def turns(self, read: Features | None = None) -> Turns:
         """All of the buffer, for the critic."""
         buffer = self._algorithm.buffer
         buffered = buffer.transitions
@@ -75,10 +78,12 @@ class ReplyFeatures:
         replies = pad_sequence([each.features for each in readings], batch_first=True)
         priors = pad_sequence([r.priors for r in readings], batch_first=True, padding_value=NEVER)
         columns = [r.replies.index(t.action) for r, t in zip(readings, buffered, strict=True)]
+        states = read.states if read else torch.stack([each.state for each in readings])
+        replies = torch.cat([read.replies, replies], dim=2) if read else replies
         played = replies[range(len(buffered)), columns]
         entropies = -(priors.softmax(-1) * replies[..., -1]).sum(1)
         places = priors.new_tensor([n for side in buffer.sides for n in range(len(side.steps))])
-        states = torch.column_stack([torch.stack([r.state for r in readings]), places, entropies])
+        states = torch.column_stack([states, places, entropies])
         return Turns(
             states=standardized(states, states, scalars=2),
             replies=standardized(replies, played, scalars=1),
@@ -154,9 +159,11 @@ class ReplyFeatures:
                 # Inline, the end token is dropped from the history, so its state means little.
                 is_closed = len(reply) > 1 and reply[-1] in self._renderer.end_ids
                 probed.add_state(prompt + (reply[:-1] if is_closed else reply))
-        with learner.model.using(reference):
-            hidden = learner.states(probed)
         logp = _by_row(scored, learner.logprobs(scored, reference))
+        hidden = logp.new_empty(len(turns) + len(logp), 0)
+        if self._has_hidden:
+            with learner.model.using(reference):
+                hidden = learner.states(probed)
         # A sampled reply stands for others by its importance weight.
         priors = logp - _by_row(scored, learner.logprobs(scored)) if sampled else logp.clone()
 

@@ -37,7 +37,8 @@ class Fit(NamedTuple):
     q: Tensor
     """Of the replies that were played. Shape: [turns]."""
     v: Tensor
-    loss: Tensor
+    goals: Tensor
+    """What `q` was last regressed on."""
 
 
 def improved_policy(priors: Tensor, logp: Tensor, q: Tensor, kl: float, bonus: float) -> Tensor:
@@ -85,7 +86,7 @@ def fitted_q(
         # Off policy, a linear Q can grow without bound.
         v = (states @ of_state + (policy * advantages).sum(1)).clamp(lowest, highest)
     q = linear.float() + offsets[pairs]
-    return Fit(policy, q, v, (q - goals).square().mean())
+    return Fit(policy, q, v, goals)
 
 
 def standardized(features: Tensor, like: Tensor, scalars: int) -> Tensor:

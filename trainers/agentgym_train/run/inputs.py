@@ -1,0 +1,55 @@
+"""Digests of the user's code and files that a run learns from, so that an edit is noticed."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from agentgym.evaluation.fingerprint import content_of
+from agentgym.util.seeding import derive_seed
+from agentgym_train.config.settings import Config
+from agentgym_train.data.demonstrations import files_to_learn_from
+
+Inputs = dict[str, str]
+"""By `setting=file`, with the file's name alone, as a sweep may be moved."""
+MIXED = "edited meanwhile"
+
+
+def input_digests(config: Config) -> Inputs:
+    code = [("algorithm", config.algorithm.name), ("context", config.context.name)]
+    code += [("method", config.method.id)] if config.method else []
+    for env in config.sources().values():
+        code += [("env", env.id), *_files_in(env.options, "env")]
+    digests = {_key(setting, name): content_of(name) for setting, name in code}
+    digests = {key: digest for key, digest in digests.items() if digest.startswith("sha256:")}
+    episodes = {"warmup": config.warmup.source, "offline": config.algorithm.path("offline")}
+    for setting, name in episodes.items():
+        if name and name != "expert" and (path := Path(name).expanduser()).exists():
+            files = (content_of(str(file.absolute())) for file in files_to_learn_from(path))
+            digests[_key(setting, name)] = str(derive_seed(*files))
+    return digests
+
+
+def edited(old: Inputs, new: Inputs) -> list[str]:
+    """Only what both have can tell."""
+    return [key for key, digest in new.items() if old.get(key, digest) != digest]
+
+
+def resumed(old: Inputs, new: Inputs) -> Inputs:
+    return new | dict.fromkeys(edited(old, new), MIXED)
+
+
+def _files_in(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    """Tasks, corpora and code. An environment may write to its other files."""
+    if isinstance(value, Mapping):
+        for name, below in value.items():
+            yield from (*_files_in(name, key), *_files_in(below, name))
+    elif isinstance(value, list):
+        for each in value:
+            yield from _files_in(each, key)
+    elif isinstance(value, str) and not value.startswith("hf:"):
+        is_code = ":" in value or value.endswith(".py")
+        yield from [(key, value)] * (is_code or key in ("tasks", "corpus"))
+
+
+def _key(setting: str, name: str) -> str:
+    return f"{setting}={Path(name).name}"
