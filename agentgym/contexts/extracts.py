@@ -1,11 +1,11 @@
 """A scripted keeper of notes, so that any environment's expert can warm up a bounded context.
 
-It copies the sentences that share the most words with the task. It cannot tell what will be needed,
-and that is left for RL to learn.
+It copies the sentences that share the most words with the task, and reads back the entry that the
+expert's next action needs. Where that works, it leaves RL little to learn.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from agentgym.contexts.base import Count
 from agentgym.episodes.episode import Message
@@ -21,7 +21,7 @@ _COMMON = frozenset(
 def extract(
     task: Sequence[Message], shown: Sequence[Message], count: Count, limit: int | None
 ) -> str:
-    return _fitting(_ranked(task, shown), " ".join, count, limit)
+    return fitting(_ranked(task, shown), " ".join, count, limit)
 
 
 def blocks(
@@ -36,15 +36,36 @@ def blocks(
     def write(sentences: Sequence[str]) -> str:
         filed: dict[str, str] = {}
         for sentence in sentences:
-            index = word = _WORD.findall(sentence)[0]
-            while index in filed or index in archive:
-                index = f"{word}{int(index.removeprefix(word) or 1) + 1}"
-            filed[index] = sentence
-        written = "".join(f"<block {index}>{text}</block>" for index, text in filed.items())
-        return f"{written}Filed {', '.join(filed)}."
+            filed[new_index(sentence, {*filed, *archive})] = sentence
+        return as_blocks(filed)
 
     new = [pair for pair in _ranked(task, shown) if pair[1] not in archive.values()]
-    return _fitting(new, write, count, limit)
+    return fitting(new, write, count, limit)
+
+
+def new_index(text: str, taken: Container[str]) -> str:
+    """Its first word, with a number if need be."""
+    index = word = next(iter(_WORD.findall(text)), "note")
+    while index in taken:
+        index = f"{word}{int(index.removeprefix(word) or 1) + 1}"
+    return index
+
+
+def as_blocks(filed: Mapping[str, str]) -> str:
+    written = "".join(f"<block {index}>{text}</block>" for index, text in filed.items())
+    return f"{written}Filed {', '.join(filed)}."
+
+
+def sentences_in(shown: Sequence[Message]) -> list[str]:
+    """The distinct ones, but for the policy's own replies."""
+    texts = (_TAG.sub("\n", each.content) for each in shown if each.role != "assistant")
+    sentences = (each.strip() for text in texts for each in _SENTENCE_END.split(text))
+    return list(dict.fromkeys(filter(None, sentences)))
+
+
+def unread(shown: Sequence[Message], archive: Mapping[str, str]) -> list[str]:
+    said = {each.content for each in shown}
+    return [index for index in archive if f"<recall>{index}</recall>" not in said]
 
 
 def index_to_recall(
@@ -52,20 +73,16 @@ def index_to_recall(
 ) -> str | None:
     """The entry that holds the most words of `action` that the context lacks."""
     missing = _words(action).difference(*(_words(message.content) for message in shown))
-    said = {each.content for each in shown}
-    unread = (index for index in archive if f"<recall>{index}</recall>" not in said)
-    held = {index: len(missing & _words(archive[index])) for index in unread}
+    held = {index: len(missing & _words(archive[index])) for index in unread(shown, archive)}
     return max(held, key=held.__getitem__) if any(held.values()) else None
 
 
 def _ranked(task: Sequence[Message], shown: Sequence[Message]) -> list[tuple[int, str]]:
     """Sentences with their places, the most telling first, and of equals, the newest."""
     wanted = {word for message in task for word in _words(message.content)}
-    texts = (_TAG.sub("\n", each.content) for each in shown if each.role != "assistant")
-    sentences = dict.fromkeys(s.strip() for text in texts for s in _SENTENCE_END.split(text))
     telling = [
         (len(shared), place, sentence)
-        for place, sentence in enumerate(sentences)
+        for place, sentence in enumerate(sentences_in(shown))
         if (shared := wanted & _words(sentence)) - _COMMON
         and len(_WORD.findall(sentence)) > 2
         and not sentence.endswith("?")
@@ -73,7 +90,7 @@ def _ranked(task: Sequence[Message], shown: Sequence[Message]) -> list[tuple[int
     return [(place, sentence) for _, place, sentence in sorted(telling, reverse=True)]
 
 
-def _fitting(
+def fitting(
     ranked: Sequence[tuple[int, str]],
     write: Callable[[Sequence[str]], str],
     count: Count,

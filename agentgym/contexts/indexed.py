@@ -6,11 +6,11 @@ Its two calls are written as short tags, or as JSON under the paper's names.
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from agentgym.contexts import extracts
+from agentgym.contexts import extracts, random_notes
 from agentgym.contexts.base import PENALTY_PREFIX, Count, Expert, Messages, Prompt, Taken
 from agentgym.contexts.bounded import has_reply, last_exchange
 from agentgym.contexts.summary import SummaryContext
@@ -18,6 +18,7 @@ from agentgym.env.actions import parse_call, scan, strip_reasoning
 from agentgym.env.base import Step
 from agentgym.episodes.episode import Message, Turn
 from agentgym.errors import AgentGymError
+from agentgym.policies.base import ContextFullError
 from agentgym.util.settings import Settings
 
 _INDEX = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -38,6 +39,7 @@ Read a block back with <recall>INDEX</recall>."""
 ASK = "<compress>"
 """Alone, it asks to write the summary next. So a policy that is held to choices can compress."""
 WARNING_SHARE = 0.8
+EMPTY = "(Empty.)"
 _CLOSING = ("</compress>", "</recall>")
 
 
@@ -209,6 +211,9 @@ class IndexedContext(SummaryContext):
         threshold: int | None = Field(None, ge=1)
         listed: int = Field(16, ge=0)
         penalties: Penalties = Penalties()
+        soft: bool = False
+        summary_characters: int | None = Field(None, ge=0)
+        forget: Literal["summary", "archive"] | None = None  # type: ignore[assignment]
 
         @model_validator(mode="after")
         def _reaches_threshold(self) -> Self:
@@ -249,6 +254,8 @@ class IndexedContext(SummaryContext):
             return replace(self.ask_for_summary(self._history, count), stop=_CLOSING[:1])
         widest = (self.status(self.settings.tokens),)
         if forced := self.summary_prompt(count, widest):
+            if self.settings.soft:
+                raise ContextFullError(f"the context of {self.settings.tokens} tokens is full")
             return replace(forced, stop=_CLOSING[:1])
         self._history = self.fit(
             self.fit(self._history, count, (self.instruction(),)), count, widest
@@ -299,9 +306,10 @@ class IndexedContext(SummaryContext):
     def _compress(self, call: Compress, prompt: Prompt, kept: Messages) -> None:
         history = "\n".join(message.content for message in prompt.messages[len(self.task) : -1])
         blocks = resolve(call.blocks, history)
+        blocks = dict.fromkeys(blocks, EMPTY) if self.settings.forget == "archive" else blocks
         older = {index: text for index, text in self.archive.items() if index not in blocks}
         self.archive, self.asked = older | blocks, False
-        self.restart(call.summary, kept)
+        self.restart(call.summary[: self.settings.summary_characters], kept)
 
     def _answer(self, call: Message, result: str) -> None:
         self._history += (call, self.note(result).model_copy(update={"role": "tool"}))
@@ -322,13 +330,19 @@ class IndexedContext(SummaryContext):
 
     async def teach(self, prompt: Prompt, expert: Expert, count: Count) -> str:
         shown = prompt.messages[len(self.task) : -1]
-        if prompt.summary:
+        is_informed = self.settings.teacher == "informed"
+        if prompt.summary and is_informed:
             return extracts.blocks(self.opening, shown, self.archive, count, prompt.max_tokens)
+        if prompt.summary:
+            return random_notes.block(prompt, shown, self.archive, count)
         action = await expert()
-        index = extracts.index_to_recall(action, self.task + shown, self.archive)
+        older, last = last_exchange(self._history)
+        can_shrink = has_reply(older) and last == self.newest and not self.just_summarized
+        is_due = count(self.task + shown) > WARNING_SHARE * self.threshold
+        if is_informed:
+            index = extracts.index_to_recall(action, self.task + shown, self.archive)
+        else:
+            index, is_due = random_notes.move(prompt, extracts.unread(shown, self.archive), is_due)
         if index is not None:
             return f"<recall>{index}</recall>"
-        older, last = last_exchange(self._history)
-        warned = count(self.task + shown) > WARNING_SHARE * self.threshold
-        can_shrink = has_reply(older) and last == self.newest and not self.just_summarized
-        return ASK if warned and can_shrink else action
+        return ASK if is_due and can_shrink else action

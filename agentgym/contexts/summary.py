@@ -1,10 +1,12 @@
 """SUPO: when the context fills, the policy sums it up, and goes on from the summary."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from pydantic import Field
 
-from agentgym.contexts.base import Count, Prompt, Taken
+from agentgym.contexts import random_notes
+from agentgym.contexts.base import Count, Expert, Prompt, Taken
 from agentgym.contexts.bounded import BoundedContext, has_reply, last_exchange
 from agentgym.env.actions import strip_reasoning
 from agentgym.episodes.episode import Message
@@ -16,6 +18,8 @@ class SummaryContext(BoundedContext):
         instruction: str | None = Field(None, min_length=1)
         keep_last: bool = True
         max_summaries: int | None = Field(None, ge=0)
+        teacher: Literal["informed", "format"] = "informed"
+        forget: Literal["summary"] | None = None
 
     settings: Settings
     default_instruction = (
@@ -61,8 +65,14 @@ class SummaryContext(BoundedContext):
         return Taken("summary")
 
     def restart(self, summary: str, kept: tuple[Message, ...]) -> None:
+        summary = "" if self.settings.forget == "summary" else summary
         self._history = (self.note(f"Summary: {summary}"), *kept) if summary else kept
         self.segment, self.just_summarized = self.segment + 1, True
+
+    async def teach(self, prompt: Prompt, expert: Expert, count: Count) -> str:
+        if not (prompt.summary and self.settings.teacher == "format"):
+            return await super().teach(prompt, expert, count)
+        return random_notes.summary(prompt, prompt.messages[len(self.task) : -1], count)
 
     def check_limit(self, summaries: int) -> None:
         if (limit := self.settings.max_summaries) is not None and summaries > limit:

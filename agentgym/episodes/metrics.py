@@ -9,6 +9,7 @@ from pydantic import Field, PrivateAttr
 
 from agentgym import stats
 from agentgym.episodes.episode import Episode, Record
+from agentgym.episodes.memory_use import memory_use
 from agentgym.errors import AgentGymError
 from agentgym.util.tabular import Tabular, flattened, rows_as_html
 
@@ -99,6 +100,11 @@ class Result(Record, Tabular):
     """How many contexts an episode took."""
     peak_tokens: int = 0
     """The longest prompt with its reply. 0 if nothing counted them."""
+    compression: float | None = None
+    """The tokens of the prompts that were summed up, over those of the prompts that followed."""
+    recalls: int = 0
+    recalls_used: float | None = None
+    """The share of recalls whose text has a word of the next action."""
     _episode_table: Tabular | None = PrivateAttr(None)
 
     def rows(self) -> list[dict[str, Any]]:
@@ -129,6 +135,10 @@ class Result(Record, Tabular):
         if self.context:
             size = f" of up to {self.peak_tokens} tokens" if self.peak_tokens else ""
             scores += f"{self.mean_segments:.1f} contexts{size}, "
+        if self.compression:
+            scores += f"compressed {self.compression:.1f} times, "
+        if self.recalls:
+            scores += f"{self.recalls_used:.0%} of {self.recalls} recalls used, "
         if self.truncated:
             scores += f"{self.truncated} truncated, "
         if refusals := self.shortfalls.get("refusal"):
@@ -209,6 +219,7 @@ class Totals:
             segments=len({(turn.player, turn.segment) for turn in turns}),
             tool_calls=episode.executed_tool_calls,
             truncated=int(episode.status == "truncated"),
+            **memory_use(episode),
         )
 
     def result(self) -> Result:
@@ -245,6 +256,9 @@ class Totals:
             context=context,
             mean_segments=_share(counts["segments"], count),
             peak_tokens=self._peak_tokens,
+            compression=_share(counts["before_summaries"], counts["after_summaries"]),
+            recalls=counts["recalls"],
+            recalls_used=_share(counts["recalls_used"], counts["recalls"]),
         )
 
 

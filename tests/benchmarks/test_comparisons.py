@@ -14,7 +14,7 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(BENCHMARKS)
-    from comparisons import archer, arpo, arpo_replay, contexts, runs
+    from comparisons import archer, arpo, arpo_replay, arpo_replay_web, contexts, runs
     from comparisons.declaration import Comparison
 
 each_comparison = pytest.mark.parametrize(
@@ -40,6 +40,25 @@ def test_the_scripted_player_makes_only_valid_moves(comparison: Comparison) -> N
     for episode in asyncio.run(run_episodes(rollouts, start.player)):
         assert episode.scored
         assert not any(turn.invalid for turn in episode.turns)
+
+
+@pytest.mark.browser
+def test_a_kept_login_page_plays_as_the_browser_does(tmp_path, monkeypatch):
+    monkeypatch.setenv("AGENTGYM_CACHE", str(tmp_path))
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    start = arpo_replay_web.COMPARISON.start
+
+    def played(env, **options):
+        rollouts = [RolloutSpec(env, n % 2, n, options=options) for n in range(8)]
+        return [
+            ([m.content for m in e.messages if m.role != "system"], e.total_reward())
+            for e in asyncio.run(run_episodes(rollouts, start.player))
+        ]
+
+    live = played("miniwob/login-user-v0", max_turns=4)
+    assert played(start.env, **start.options) == live
+    monkeypatch.setattr("comparisons.login_pages.env_factory", None)
+    assert played(start.env, **start.options) == live
 
 
 def test_a_smaller_grid_for_the_baseline_is_refused() -> None:

@@ -11,6 +11,8 @@ const MAIN = new Map(
     loss: "Loss",
     grad_norm: "Gradient norm",
     mean_turns: "Turns",
+    compression: "Compression",
+    recalls_used: "Recalls used",
   }),
 );
 const SCORES = ["success_rate", "mean_return"];

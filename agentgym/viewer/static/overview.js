@@ -118,6 +118,14 @@ function figureCards(source) {
     card("Return", number(result.mean_return)),
     card("Turns", number(result.mean_turns)),
     card("Invalid actions", percent(result.invalid_rate)),
+    result.mean_segments > 1 && card("Peak context", `${number(result.peak_tokens)} tokens`),
+    result.compression > 0 && card("Compression", `${number(result.compression)} times`),
+    result.recalls > 0 &&
+      card(
+        "Recalls used",
+        percent(result.recalls_used),
+        html("small", {}, `of ${number(result.recalls)}`),
+      ),
     card("Errors", number(result.errors), html("small", {}, result.first_error)),
   ];
   return html(

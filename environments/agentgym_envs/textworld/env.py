@@ -3,7 +3,7 @@
 import copy
 import functools
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -64,7 +64,7 @@ class TextWorldEnv(Env):
         info: dict[str, Any] = {}
         if command == "help":  # Upstream answers this one in Python.
             text = self._game.task
-        elif command in before.commands:
+        elif command in self.commands():
             self._state = self._game.step(command)
             self._memory.add(command, self._state)
             text = self._state.observation
@@ -79,6 +79,9 @@ class TextWorldEnv(Env):
             info |= {"success": state.won, "scores": {"score": state.score, "best": self._best}}
         reward = state.score - before.score if self._pays_score else float(state.won)
         return Step(self._show(text), reward, terminated, truncated, info)
+
+    def commands(self) -> Sequence[str]:
+        return self._state.commands
 
     async def fork(self) -> Self:
         """By replay, as most of the engine's own copies share their state."""
@@ -95,7 +98,7 @@ class TextWorldEnv(Env):
         """From what the player has been shown, so it can take over at any turn."""
         command = type(self).strategy(self._memory.updated())
         # The game can no longer be won, as when a full inventory cannot be emptied.
-        return command if command in self._state.commands else "help"
+        return command if command in self.commands() else "help"
 
     async def describe_tasks(self) -> list[TaskInfo]:
         game, first = f"{self.name} {self._parameters}", FIRST_SEED[self.split]
@@ -113,7 +116,7 @@ class TextWorldEnv(Env):
         return game
 
     def _show(self, text: str) -> Observation:
-        text, commands = text.strip(), self._state.commands
+        text, commands = text.strip(), self.commands()
         if self._shows_choices:
             text += f"\n\nCommands: {', '.join(dict.fromkeys(commands))}"
         return Observation(text, choices=commands)

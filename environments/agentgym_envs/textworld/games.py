@@ -1,15 +1,19 @@
 """The eight games. Their parameters have upstream's ranges and defaults, in Python's spelling."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from agentgym import AgentGymError
+from agentgym import AgentGymError, Observation, Step
 from agentgym.util.settings import validate_options
 from agentgym_envs.textworld import experts
 from agentgym_envs.textworld.env import TextWorldEnv
 
 _WALK = ": look around, inventory, move DIRECTION, open door to DIRECTION, take X"
+_READS_RECIPE = ("read cookbook", "examine cookbook")
+WAIT = "wait"
 _Rooms = Annotated[int, Field(ge=1, le=11)]
 _Distractors = Annotated[int, Field(ge=0, le=10)]
 
@@ -29,8 +33,11 @@ class CookingWorld(TextWorldEnv):
         num_distractor_items: _Distractors = 10,
         include_doors: bool = True,
         limit_inventory_size: bool = True,
+        recipe_once: bool = False,
+        delay: Annotated[int, Field(ge=0, le=1_000)] = 0,
         **options: Any,
     ) -> None:
+        self._recipe_once, self._delay = recipe_once, delay
         self.parameters = {
             "numLocations": num_locations,
             "numIngredients": num_ingredients,
@@ -39,6 +46,33 @@ class CookingWorld(TextWorldEnv):
             "limitInventorySize": limit_inventory_size,
         }
         super().__init__(**options)
+
+    async def reset(self, seed: int, task: int | None = None) -> Observation:
+        self._has_read, self._waits = False, 0
+        return await super().reset(seed, task)
+
+    async def step(self, action: str) -> Step:
+        if self._waits:
+            self._waits -= 1
+            self._turns -= 1  # So that a longer delay leaves as many turns to cook in.
+            return await super().step("look around")
+        step = await super().step(action)
+        if self._has_read or step.done or self._memory.history[-1][0] not in _READS_RECIPE:
+            return step
+        self._has_read, self._waits = True, self._delay
+        return replace(step, observation=self._show(self._state.observation))
+
+    async def expert(self) -> str:
+        return WAIT if self._waits else await super().expert()
+
+    def commands(self) -> Sequence[str]:
+        hidden = _READS_RECIPE if self._recipe_once and self._has_read else ()
+        return [each for each in super().commands() if each not in hidden]
+
+    def _show(self, text: str) -> Observation:
+        if self._waits:
+            return Observation(f"{text.strip()}\n\nYou have to {WAIT}.", choices=[WAIT])
+        return super()._show(text)
 
 
 class TWC(TextWorldEnv):

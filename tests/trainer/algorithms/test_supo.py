@@ -262,3 +262,37 @@ def test_a_run_whose_task_never_fits_is_refused(quick, tmp_path):
     changes = {**quick, "context.tokens": 24, "context.reserve": 8}
     with pytest.raises(agentgym.AgentGymError, match=r"Set context\.tokens=64"):
         agentgym.train("supo", changes, out=tmp_path)
+
+
+def test_masking_memory_leaves_the_actions_share_of_the_gradient():
+    def gradient_of(kinds, **settings):
+        group = [in_segments(reward, [2, 3]) for reward in (0, 1)]
+        group[1].turns[0].tokens.sampled[:] = group[1].turns[1].tokens.sampled[:2] = [6, 7]
+        for episode in group:
+            for turn, kind in zip(episode.turns, kinds, strict=True):
+                turn.kind = kind
+        learner, _ = make_learner(small_network())
+        network, found = learner.model.network, []
+        learner.optimizer.step = lambda *_: found.append(gradient(network)) or False
+        GRPO(GRPO.Settings(clip_low=1, clip_high=1e9, **settings), learner, None, 0).update(
+            [group], lr=0
+        )
+        return found[0]
+
+    whole = gradient_of(["summary", "action"])
+    second = gradient_of(["summary", "action"], mask_memory=True)
+    first = gradient_of(["action", "recall"], mask_memory=True)
+    assert relative_error(first + second, whole) < 1e-5
+    assert min(relative_error(first, whole), relative_error(second, whole)) > 0.1
+
+
+def test_a_small_penalty_of_the_context_is_a_small_advantage():
+    def advantages(part, **settings):
+        group = [in_segments(1, [1]) for _ in range(2)]
+        group[1].turns[0].rewards[0][part] = -0.01
+        rows = GRPO(GRPO.Settings(**settings), None, None, 0).advantages(group)
+        return rows[0].advantages[0]
+
+    assert advantages("memory_overflow") == pytest.approx(0.005 / 0.25, rel=1e-3)
+    assert advantages("memory_overflow", min_std=0) == pytest.approx(0.5**0.5, rel=1e-3)
+    assert advantages("speed") == pytest.approx(0.5**0.5, rel=1e-3)

@@ -55,6 +55,13 @@ def test_a_filter_refills_the_batch_and_reports_all_that_it_played(setting, wins
     assert len(collected.played) > 24
 
 
+def test_dynamic_sampling_by_reward_keeps_groups_that_all_won_at_different_costs():
+    overrides = {"env": {"id": "games/twenty-questions-v0", "options": {"objects": 4}}}
+    kept = collect(RandomPolicy(), overrides, groups=12, group_size=2, dynamic_sampling="reward")
+    assert all(a.total_reward() != b.total_reward() for a, b in kept.groups)
+    assert any(a.success and b.success for a, b in kept.groups)
+
+
 def test_when_no_group_passes_dynamic_sampling_stops_and_the_difficulty_filter_goes_on():
     with pytest.raises(AgentGymError, match=r"0 of 6 groups .* 10 rounds"):
         collect(ExpertPolicy(), groups=6, group_size=2, dynamic_sampling=True)

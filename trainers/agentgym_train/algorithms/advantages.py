@@ -57,14 +57,14 @@ class Row:
         self.advantages = given.expand(turns).tolist()
 
 
-def group_advantages(returns: Tensor, baseline: Baseline) -> Tensor:
+def group_advantages(returns: Tensor, baseline: Baseline, min_std: float = 0.0) -> Tensor:
     """Score each episode against the others on its task. Shape: [episodes] -> [episodes]."""
     # Rounding noise over a zero spread would look like signal.
     if len(returns) < 2 or returns.max() == returns.min():
         return torch.zeros_like(returns)
     centred = returns - returns.mean()
     if baseline == "standardize":
-        return centred / (returns.std() + EPS)
+        return centred / (returns.std().clamp(min=min_std) + EPS)
     if baseline == "leave-one-out":
         return centred * len(returns) / (len(returns) - 1)
     return centred

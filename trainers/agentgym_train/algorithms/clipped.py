@@ -38,6 +38,7 @@ class Clipped(Algorithm):
         minibatches: int = Field(1, ge=1)
         kl: float = Field(0.0, ge=0)
         log_kl: bool = True
+        mask_memory: bool = False
 
         @model_validator(mode="after")
         def _groups_fill_minibatches(self) -> Self:
@@ -120,6 +121,10 @@ class Clipped(Algorithm):
         advantages = torch.tensor(target_advantages, device=device)
         shares = losses.token_weights(row, settings.aggregation, settings.constant_length)
         weights = shares.masked_fill(torch.isin(row, row.new_tensor(masked_rows)), 0)
+        if settings.mask_memory:
+            places = zip(*map(batch.targets.column, ("row", "turn")), strict=True)
+            acts = [batch.episodes[n].turns[turn].kind == "action" for n, turn in places]
+            weights *= weights.new_tensor(acts)
         reference = self.learner.logprobs(batch, self.reference) if self.reference else None
         old_logp, cap = self._old_logprobs(batch, sampled_logp), self._cap
         whole_loss, slopes = 0.0, None

@@ -4,7 +4,9 @@ import statistics
 from collections.abc import Sequence
 
 import torch
+from pydantic import Field
 
+from agentgym.contexts.base import PENALTY_PREFIX
 from agentgym_train.algorithms.advantages import (
     Baseline,
     Row,
@@ -16,12 +18,16 @@ from agentgym_train.algorithms.base import Metrics, mean_metrics
 from agentgym_train.algorithms.clipped import Clipped
 from agentgym_train.rollouts.worker import Group
 
+MIN_STD_WITH_PENALTIES = 0.25
+"""The spread of one success in 16. Without a floor, any penalty would count as a failure does."""
+
 
 class GRPO(Clipped):
     """Each episode is judged against the others of its group."""
 
     class Settings(Clipped.Settings):
         baseline: Baseline = "standardize"
+        min_std: float | None = Field(None, ge=0)
         mask_truncated: bool = False
 
     settings: Settings
@@ -54,7 +60,10 @@ class GRPO(Clipped):
         if self.hooks.has("advantages"):
             return self.hooks.advantages(scored, returns, player)
         exact = torch.tensor(returns, dtype=torch.float64)
-        values = group_advantages(exact, self.settings.baseline).tolist()
+        if (floor := self.settings.min_std) is None:
+            parts = (p for e in scored for turn in e.turns for p in turn.rewards.get(player, ()))
+            floor = MIN_STD_WITH_PENALTIES * any(part.startswith(PENALTY_PREFIX) for part in parts)
+        values = group_advantages(exact, self.settings.baseline, floor).tolist()
         return [[value] * len(each.turns) for each, value in zip(scored, values, strict=True)]
 
     def returns(self, scored: Group, player: int) -> list[float]:

@@ -1,7 +1,7 @@
 """The `algorithm` section of a config. Its `name` says which class has the rest of its settings."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -49,7 +49,7 @@ class AlgorithmSettings(Settings):
     group_size: int = Field(8, ge=1)
     entropy_bonus: float = Field(0.0, ge=0)
     entropy_decay: int = Field(0, ge=0)
-    dynamic_sampling: bool = False
+    dynamic_sampling: bool | Literal["reward"] = False
     difficulty: DifficultySettings | None = None
     max_sampling_rounds: int = Field(10, ge=1)
 

@@ -1,6 +1,6 @@
 description: ArCHer with a ridge critic teaches SmolLM2-135M Twenty Questions, on two cores.
 env: games/twenty-questions-v0
-updates: 22
+updates: 28 # The policy lags behind the critic, and catches up after the bonus has gone.
 deterministic: true
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct

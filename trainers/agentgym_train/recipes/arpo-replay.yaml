@@ -7,7 +7,8 @@ algorithm:
   name: arpo-replay
   groups: 8
   group_size: 4
-  select_tries: 8
+  rehearse: 16 # The paper's rule has 0 here, and a weight of 1.
+  unsolved_weight: 8
 eval:
   episodes: 100
 for_env:

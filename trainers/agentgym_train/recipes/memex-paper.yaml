@@ -14,9 +14,11 @@ sampling:
   max_new_tokens: 2048
 context:
   name: indexed
-  tokens: 16384
+  tokens: 32000
   reserve: 2048
   threshold: 8000
+  soft: true
+  summary_characters: 1200 # Their 300 tokens, at four characters each.
   penalties: {overflow: 1.0, repeat: 0.05, format: 1.0}
 algorithm:
   groups: 32
@@ -24,8 +26,14 @@ algorithm:
   clip_low: 0.2
   clip_high: 0.28
   kl: 0.001
+  entropy_bonus: 0.002
+  minibatches: 2
+  dynamic_sampling: reward
+  min_std: 0
 optimizer:
   lr: 5.0e-6
+  betas: [0.9, 0.98]
+  weight_decay: 0.1
 for_env:
   games/recall-v0:
     limits.max_turns: 50

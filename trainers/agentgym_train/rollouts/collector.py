@@ -38,7 +38,7 @@ class Collector:
 
     async def collect(self, settings: AlgorithmSettings) -> Collected:
         """With a filter, draws new tasks until enough groups have passed it."""
-        collected, success_filter = Collected(), settings.success_filter
+        collected = Collected()
         kept, wanted, size = collected.groups, settings.groups, settings.group_size
         numbers = itertools.count()
         for _ in range(settings.max_sampling_rounds):
@@ -51,7 +51,7 @@ class Collector:
                 for episode in group:
                     episode.group = number
                 collected.by_source.setdefault(source, []).extend(group)
-                if len(kept) < wanted and (not success_filter or passes(group, success_filter)):
+                if len(kept) < wanted and _is_kept(group, settings):
                     kept.append(group)
             if len(kept) == wanted:
                 return collected
@@ -64,6 +64,12 @@ class Collector:
             f"{len(played)} episodes succeeded). The tasks are too easy or too hard for it. "
             "Resume with algorithm.dynamic_sampling=false to go on."
         )
+
+
+def _is_kept(group: Group, settings: AlgorithmSettings) -> bool:
+    if settings.dynamic_sampling == "reward" and not settings.difficulty:
+        return len({episode.total_reward() for episode in group if episode.scored}) > 1
+    return not settings.success_filter or passes(group, settings.success_filter)
 
 
 def passes(group: Group, success_filter: DifficultySettings) -> bool:
