@@ -3,8 +3,8 @@
     python benchmarks/learning.py METHOD [--json] [--plot]
     python benchmarks/learning.py METHOD --tune
 
-Each comparison is declared in `comparisons/METHOD.py`, or for SUPO and Memex, which share their
-runs, in `comparisons/contexts.py`, or for SPIRAL, in `comparisons/self_play.py`.
+Each comparison is declared in `comparisons/METHOD.py`, or for Memex in
+`comparisons/contexts.py`, or for SPIRAL, in `comparisons/self_play.py`.
 `docs/methods/comparisons.md` gives the method.
 """
 
@@ -20,7 +20,7 @@ os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", TOKENIZERS_PARALLELI
 
 import command_line
 from agentgym import AgentGymError
-from comparisons import archer_offline, context_runs, runs, self_play
+from comparisons import archer_offline, context_runs, runs, self_play, supo
 
 SEEDS = range(5)
 
@@ -48,6 +48,14 @@ def contexts(runner: runs.Runner, arguments: argparse.Namespace) -> None:
     command_line.report(arguments, result, context_runs.describe(result))
 
 
+def summaries(runner: runs.Runner, arguments: argparse.Namespace) -> None:
+    if arguments.tune:
+        print(json.dumps(supo.tune(runner)))
+        return
+    result = supo.compare(runner)
+    command_line.report(arguments, result, supo.describe(result))
+
+
 def offline(runner: runs.Runner, arguments: argparse.Namespace) -> None:
     result = archer_offline.compare(runner)
     command_line.report(arguments, result, archer_offline.describe(result))
@@ -61,7 +69,8 @@ def spiral(runner: runs.Runner, arguments: argparse.Namespace) -> None:
 METHODS = {
     **dict.fromkeys(("archer", "archer-random", "arpo"), costs),
     **dict.fromkeys(("arpo-replay", "arpo-replay-web"), costs),
-    **dict.fromkeys(("supo", "memex"), contexts),
+    "supo": summaries,
+    "memex": contexts,
     "archer-offline": offline,
     "spiral": spiral,
 }
