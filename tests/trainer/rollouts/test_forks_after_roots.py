@@ -8,7 +8,9 @@ import pytest
 import agentgym
 from agentgym import Env, Observation, Reply, Step
 from agentgym.episodes.metrics import summarize
+from agentgym.errors import AgentGymError
 from agentgym_train.algorithms.arpo import ARPO
+from agentgym_train.config.recipe import load_config
 from support.runs import collector
 
 DOUBTS = (9.0, 0.1, 3.0, 0.2, 0.3, 5.0, 0.1, 0.1)
@@ -121,3 +123,9 @@ def test_the_control_forks_anywhere():
 def test_without_copies_the_slots_start_from_the_prompt():
     (group,) = play({"can_fork": False})
     assert [each.parent for each in group] == [None] * 5
+
+
+def test_the_papers_settings_are_refused_under_a_rule_that_would_ignore_them():
+    with pytest.raises(AgentGymError, match=r"algorithm\.beta has no effect"):
+        ARPO.check(load_config("arpo", {"algorithm.beta": 0}))
+    ARPO.check(load_config("arpo", {"algorithm.beta": 0, "algorithm.rule": "code"}))

@@ -183,6 +183,9 @@ def test_runs_from_before_and_after_an_edit_are_never_averaged(quick, tmp_path):
     assert [each.failure for each in table.failed] == [
         "It did not run as seed 0 did (algorithm=mine.py:Editing)."
     ]
+    assert agentgym.sweep(out=out, resume=True).failed
+    with pytest.raises(agentgym.AgentGymError, match=r"mine\.py:Editing was edited after"):
+        agentgym.sweep("quickstart", settings, seeds=[0, 1], out=out)
     code.write_text(EDITING)
     shutil.rmtree(table.failed[0].run.path)
     assert agentgym.sweep(out=out, resume=True, dry_run=True).unfinished

@@ -9,6 +9,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from agentgym.errors import warn_once
 from agentgym.util.seeding import derive_seed
 from agentgym_train.algorithms.base import (
     Metrics,
@@ -65,7 +66,13 @@ class ArCHer(OffPolicy):
 
     @classmethod
     def check(cls, config: Config) -> None:
-        if not config.algorithm_as(cls.Settings).encoder:
+        settings = config.algorithm_as(cls.Settings)
+        if 0 < config.updates <= settings.critic_warmup:
+            warn_once(
+                f"The policy will not move: it waits for algorithm.critic_warmup="
+                f"{settings.critic_warmup} updates, and the run has {config.updates}."
+            )
+        if not settings.encoder:
             check_frozen_layers(config, ", or algorithm.encoder=FacebookAI/roberta-base")
 
     def setup(self) -> None:

@@ -11,11 +11,13 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from agentgym.errors import AgentGymError
 from agentgym.rollout.episode_runner import EpisodeRunner
 from agentgym.util.seeding import derive_seed
 from agentgym_train.algorithms.advantages import Row
 from agentgym_train.algorithms.base import Metrics
 from agentgym_train.algorithms.grpo import GRPO
+from agentgym_train.config.settings import Config
 from agentgym_train.rollouts.branching import AfterRoots, Branching
 from agentgym_train.rollouts.worker import Group
 from agentgym_train.sampling.base import EntropyProbe
@@ -48,11 +50,26 @@ class ARPO(GRPO):
             return self
 
         @property
+        def forks_after_roots(self) -> bool:
+            return self.rule in ("least-sure", "random")
+
+        @property
         def roots(self) -> int:
             return self.initial or (self.group_size + 1) // 2
 
     settings: Settings
     needs_fork = True
+
+    @classmethod
+    def check(cls, config: Config) -> None:
+        super().check(config)
+        settings = config.algorithm_as(cls.Settings)
+        changed = settings.model_dump(include={"alpha", "beta", "threshold"}, exclude_defaults=True)
+        if changed and settings.forks_after_roots:
+            raise AgentGymError(
+                f"algorithm.{min(changed)} has no effect under the rule {settings.rule}. For the "
+                "paper's rule, set algorithm.rule=rise."
+            )
 
     @staticmethod
     def branching(settings: Settings, vocabulary: int) -> Branching:
@@ -64,7 +81,7 @@ class ARPO(GRPO):
         if number == 1 and self.settings.branch_after == "tool" and "tool" not in roles:
             logger.warning(
                 "No tool has given a result, so nothing branched. If this environment has no "
-                "tools, set algorithm.branch_after=any."
+                "tools, set algorithm.branch_after=any. If it has, warm the model up to call them."
             )
         branches = sum(episode.parent is not None for episode in episodes)
         return {**super().update(groups, lr, number), "branches": branches}
@@ -98,7 +115,7 @@ class EntropyRule:
         top = CODE_CANDIDATES if settings.rule == "code" else None
         probe = EntropyProbe(settings.entropy_tokens, top)
         self.branching = Branching(settings.roots, self.choose, probe)
-        if settings.rule in ("least-sure", "random"):
+        if settings.forks_after_roots:
             after = AfterRoots(self.priority, settings.fork_turns, settings.draws)
             self.branching = Branching(settings.roots, lambda _: [], probe, after)
 

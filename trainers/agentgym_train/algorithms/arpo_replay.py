@@ -12,7 +12,7 @@ import torch
 from pydantic import Field, model_validator
 
 from agentgym.episodes.episode import Episode
-from agentgym.errors import AgentGymError
+from agentgym.errors import AgentGymError, warn_once
 from agentgym.util.seeding import derive_seed
 from agentgym_train.algorithms.advantages import Row, group_advantages
 from agentgym_train.algorithms.base import AlgorithmState, Metrics, section
@@ -57,6 +57,8 @@ class ReplayARPO(GRPO):
     @classmethod
     def check(cls, config: Config) -> None:
         super().check(config)
+        if config.algorithm.group_size == 1:
+            warn_once("With algorithm.group_size=1, no episode has another to be compared with.")
         if config.algorithm_as(cls.Settings).select_tries and Hooks(config.method).has(
             "env_options"
         ):

@@ -5,7 +5,6 @@ algorithm:
   name: arpo
   groups: 6
   group_size: 8
-  initial: 4
   rule: least-sure # The paper's is rise.
   draws: 8
   branch_after: any # Where there may be no tool.

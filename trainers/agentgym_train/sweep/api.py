@@ -46,7 +46,7 @@ def sweep(
     spec = _read_sweep(recipe, overrides, axes, options, out)
     if tune_only and not any(variant.points for variant in spec.variants):
         raise AgentGymError("There is nothing to tune. Add --tune key=a,b.")
-    left, results = check_all(spec, out), Results(spec, out)
+    left, results = check_all(spec, out, may_redraw=recipe is None), Results(spec, out)
     if dry_run:
         return results.table()
     with ExitStack() as cleanup:

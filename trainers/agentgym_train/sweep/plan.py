@@ -51,8 +51,11 @@ def tuning_runs(sweep: Sweep, variant: Variant, point: Point, out: Path) -> list
     return _runs(f"{variant.name}, trying {describe(point)}", config, sweep.tuning_seeds, folder)
 
 
-def check_all(sweep: Sweep, out: Path) -> list[Run]:
-    """Raises with the problems of all the variants. Returns one run of each that has work left."""
+def check_all(sweep: Sweep, out: Path, may_redraw: bool) -> list[Run]:
+    """Raises with the problems of all the variants. Returns one run of each that has work left.
+
+    With `may_redraw`, a row that has finished stands even if its files have been edited since.
+    """
     problems, left = defaultdict[str, list[str]](list), []
     names: dict[str, str] = {}
 
@@ -72,9 +75,9 @@ def check_all(sweep: Sweep, out: Path) -> list[Run]:
                     warn_once(f"{twin} and {variant.name} have the same settings.")
                 stored = tuning_runs(sweep, variant, point, out) if point else runs
                 check_stored(stored)
-                if not all(run.is_finished for run in (*stored, *runs)):
-                    _check_unedited([*stored, *runs])
-                    left.append(runs[0])
+                is_finished = all(run.is_finished for run in (*stored, *runs))
+                _check_unedited([*stored, *runs], may_stand=is_finished and may_redraw)
+                left += runs[:1] * (not is_finished)
     for run in () if problems else left:  # These import torch, and start environments.
         with noted(run.name):
             _check_can_run(run, sweep)
@@ -98,17 +101,18 @@ def check_stored(runs: Sequence[Run]) -> None:
                 )
 
 
-def _check_unedited(runs: Sequence[Run]) -> None:
-    """The seeds that are left must learn from the same code and files as those that have begun."""
+def _check_unedited(runs: Sequence[Run], may_stand: bool) -> None:
+    """A row's seeds must all learn from the same code and files."""
     today = input_digests(runs[0].config)
     for run in runs:
-        if (last := run.folder.last_checkpoint()) and (
-            keys := edited(read_state(last).inputs, today)
-        ):
-            raise AgentGymError(
-                f"{keys[0]} was edited after {run.path} began. Undo that, choose another --out, "
-                f"or delete {run.path.parent}/seed-* to train those again."
-            )
+        last = run.folder.last_checkpoint()
+        for key in edited(read_state(last).inputs, today) if last else ():
+            if not may_stand:
+                raise AgentGymError(
+                    f"{key} was edited after {run.path} began. Undo that, choose another --out, "
+                    f"or delete {run.path.parent}/seed-* to train those again."
+                )
+            warn_once(f"{key} has been edited. The table shows the runs from before that.")
 
 
 def _config(sweep: Sweep, variant: Variant, point: Point) -> Config:

@@ -82,7 +82,7 @@ class Outcome:
 
     @property
     def conditions(self) -> dict[str, Any]:
-        """What its test was measured on, or in tuning its validation."""
+        """What its test was measured on. In tuning, that is the validation."""
         assert self.state and self.state.latest and self.state.latest.measured_on
         facts = self.state.latest.measured_on[self.test_set]
         return {key: value for key, value in facts.items() if key not in _OF_THE_AGENT}
