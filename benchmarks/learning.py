@@ -44,7 +44,7 @@ def contexts(runner: runs.Runner, arguments: argparse.Namespace) -> None:
     if arguments.tune:
         print(json.dumps(context_runs.tune(runner)))
         return
-    result = context_runs.compare(runner, arguments.method, SEEDS)
+    result = context_runs.compare(runner, SEEDS)
     command_line.report(arguments, result, context_runs.describe(result))
 
 

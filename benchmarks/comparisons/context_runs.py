@@ -6,7 +6,7 @@ from typing import Any
 from agentgym_train.sweep.scores import Seeds, estimate
 from agentgym_train.sweep.table import SweepTable
 from comparisons.context_start import starting_model
-from comparisons.contexts import CLAIMS, GRID, TASKS, TUNING_SEEDS, Claim
+from comparisons.contexts import CLAIM, GRID, TASKS, TUNING_SEEDS, Claim
 from comparisons.declaration import Settings
 from comparisons.runs import Runner, chosen_points, plain, with_interval
 
@@ -19,8 +19,7 @@ def tune(runner: Runner) -> dict[str, dict[str, Settings]]:
     return {name: chosen_points(_sweep(runner, name, {}, {}, **mode)) for name in TASKS}
 
 
-def compare(runner: Runner, method: str, seeds: Sequence[int]) -> dict[str, Any]:
-    """Both claims come from the same runs. `method` says which of them is the headline."""
+def compare(runner: Runner, seeds: Sequence[int]) -> dict[str, Any]:
     runs = {}
     for name, task in TASKS.items():
         table = _sweep(runner, name, task.chosen, {"eval.halves": []}, seeds=list(seeds))
@@ -36,8 +35,7 @@ def compare(runner: Runner, method: str, seeds: Sequence[int]) -> dict[str, Any]
         for task, arms in runs.items()
         for name in arms["window"].scored[0].sets
     }
-    claims = {name: judge(claim, runs["recall"]) for name, claim in CLAIMS.items()}
-    return {**claims[method], "claims": claims, "scores": scores}
+    return {**judge(CLAIM, runs["recall"]), "scores": scores}
 
 
 def judge(claim: Claim, arms: Mapping[str, Seeds]) -> dict[str, Any]:
@@ -59,12 +57,11 @@ def describe(result: Mapping[str, Any]) -> str:
         for name, arms in result["scores"].items()
         for context, each in arms.items()
     ]
-    lines += [
-        f"{name} leads by {with_interval(claim['lead'], 1)} points, and RL adds "
-        f"{with_interval(claim['gain_from_rl'], 1)}. The target is "
-        f"{'met' if claim['met'] else 'missed'}."
-        for name, claim in result["claims"].items()
-    ]
+    lines.append(
+        f"Memex leads by {with_interval(result['lead'], 1)} points, and RL adds "
+        f"{with_interval(result['gain_from_rl'], 1)}. The target is "
+        f"{'met' if result['met'] else 'missed'}."
+    )
     return "\n".join(lines)
 
 

@@ -1,4 +1,4 @@
-"""SUPO against a window, and Memex against SUPO: success after the same training."""
+"""Memex against summaries and a window: success after the same training."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -46,14 +46,16 @@ def _pages(length: int, facts: int, early: float) -> Settings:
     return {"length": length, "facts": facts, "early": early, **fixed}
 
 
-_GRPO = {"algorithm.clip_high": 0.28, "algorithm.log_kl": False, "eval.every": 0}
+_GRPO = {
+    "algorithm.clip_high": 0.28,
+    "algorithm.log_kl": False,
+    "algorithm.min_std": 0,
+    "eval.every": 0,
+}
 _SEARCH = {"hops": 4, "top_k": 2, "prompt": "{question}"}
 GRID = grid({"optimizer.lr": [3e-4, 1e-3]})
 TUNING_SEEDS = (100,)
-CLAIMS = {
-    "supo": Claim("summary", "window", eval_set="few", points=30),
-    "memex": Claim("indexed", "summary", eval_set="many", points=15),
-}
+CLAIM = Claim("indexed", "summary", eval_set="many", points=15)
 TASKS = {
     "recall": ContextTask(
         ContextStart(

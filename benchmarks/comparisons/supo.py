@@ -31,7 +31,7 @@ ARMS: dict[str, Settings] = {
     "full": {"context": CONTEXTS["full"]},
 }
 GRID = grid({"optimizer.lr": [4e-4, 1e-3]})
-CHOSEN: dict[str, Settings] = {}
+CHOSEN = {"summary": GRID[1], "masked": GRID[0], "window": GRID[1], "full": GRID[1]}
 
 
 def tune(runner: Runner) -> dict[str, Any]:

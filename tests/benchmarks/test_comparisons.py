@@ -14,7 +14,7 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(BENCHMARKS)
-    from comparisons import archer, arpo, arpo_replay, arpo_replay_web, contexts, runs
+    from comparisons import archer, arpo, arpo_replay, arpo_replay_web, contexts, runs, supo
     from comparisons.declaration import Comparison
 
 each_comparison = pytest.mark.parametrize(
@@ -75,6 +75,12 @@ def test_the_trainer_accepts_every_context(task):
         settings = {"env.id": task.start.env, "context": context, **task.settings}
         config = load_config("grpo", {**settings, **task.chosen[context["name"]]})
         assert config.context.name == context["name"]
+
+
+@pytest.mark.parametrize("arm", supo.ARMS)
+def test_the_trainer_accepts_every_arm_of_cooking(arm):
+    config = load_config(str(runs.RECIPE), {**supo.SETTINGS, **supo.ARMS[arm], **supo.CHOSEN[arm]})
+    assert config.algorithm.mask_memory == (arm == "masked")
 
 
 @pytest.mark.parametrize(
