@@ -22,7 +22,7 @@ def summary(prompt: Prompt, shown: Messages, count: Count) -> str:
 
 
 def block(prompt: Prompt, shown: Messages, archive: Mapping[str, str], count: Count) -> str:
-    """Its index is the observation's first word, which gives away nothing of what is filed."""
+    """Its index is the observation's first word, and so does not tell which sentences are filed."""
     sentences = _one_of([each for each in shown if not each.from_context], prompt)
     index = extracts.new_index("".join(sentences[:1]), archive)
     return _some_of(
