@@ -98,7 +98,7 @@ class TextWorldEnv(Env):
         """From what the player has been shown, so it can take over at any turn."""
         command = type(self).strategy(self._memory.updated())
         # The game can no longer be won, as when a full inventory cannot be emptied.
-        return command if command in self.commands() else "help"
+        return command if command and command in self.commands() else "help"
 
     async def describe_tasks(self) -> list[TaskInfo]:
         game, first = f"{self.name} {self._parameters}", FIRST_SEED[self.split]
