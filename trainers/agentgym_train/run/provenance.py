@@ -11,6 +11,7 @@ import huggingface_hub
 from agentgym.contexts.loading import DEFAULTS
 from agentgym.evaluation.folder import file_digest
 from agentgym.util.redaction import identity
+from agentgym_train.config.settings import Config
 from agentgym_train.run.seen import count_seen
 from agentgym_train.run.state import RunState
 from agentgym_train.sampling.local import Sampler
@@ -19,6 +20,11 @@ _WEIGHTS = (".safetensors", ".bin")
 _NOT_THE_METHOD = {"seed", "description", "log", "eval", "limits", "cluster", "vllm"}
 _NOT_THE_METHOD |= {"hardware", "check_memory"}
 _ONCE_FIXED = {"cache_mb": 2048.0, "checkpointing": False, "flex": False}
+_ADDED = {
+    "algorithm": {"mask_memory", "min_std", "rehearse", "unsolved_weight", "fork_turns", "draws"},
+    "context": {"teacher", "forget", "soft", "summary_characters"},
+}
+"""Since the first release. They count only where a run has changed them."""
 _NOT_THE_POLICY = ("optimizer", "algorithm", "cache_journal", "training_args")
 
 
@@ -37,18 +43,23 @@ class DescribedSampler(Sampler):
         facts["count_seen"], config = functools.partial(count_seen, name), state.config
         if state.is_merged:  # Its method is not known, so it is no seed of a group.
             return facts
-        settings = identity(config.model_dump(mode="json", exclude=_NOT_THE_METHOD))
-        # As configs once listed them, so that a run keeps its group.
-        settings["context"] = DEFAULTS | settings["context"]
-        model = settings["model"]
-        model |= {key: value for key, value in _ONCE_FIXED.items() if model[key] is None}
-        method = json.dumps(settings, sort_keys=True)
-        algorithm = config.algorithm.name.rpartition(":")[2]
-        return {
-            **facts,
-            "group": f"{algorithm}-{hashlib.sha256(method.encode()).hexdigest()[:6]}",
-            "training_seed": config.seed,
-        }
+        return {**facts, "group": group_of(config), "training_seed": config.seed}
+
+
+def group_of(config: Config) -> str:
+    """The same for all seeds of a method, in every release: stored results are ranked by it."""
+    settings = identity(config.model_dump(mode="json", exclude=_NOT_THE_METHOD))
+    settings["context"] = DEFAULTS | settings["context"]  # As configs once listed them.
+    model, changed = settings["model"], config.model_dump(exclude_defaults=True)
+    model |= {key: value for key, value in _ONCE_FIXED.items() if model[key] is None}
+    for section, keys in _ADDED.items():
+        for key in keys - changed.get(section, {}).keys():
+            settings[section].pop(key, None)
+    if "stop" not in changed:
+        del settings["stop"]
+    method = json.dumps(settings, sort_keys=True)
+    algorithm = config.algorithm.name.rpartition(":")[2]
+    return f"{algorithm}-{hashlib.sha256(method.encode()).hexdigest()[:6]}"
 
 
 def _revision(name: str) -> str | None:
