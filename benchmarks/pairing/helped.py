@@ -20,7 +20,7 @@ METHODS: dict[str, tuple[str, float, dict[str, Any]]] = {
     "grpo": ("trained_tokens", 0, {"algorithm.kl": 0}),
     "ppo": ("critic_loss", 0, {**_THREE_GROUPS, "algorithm.minibatches": 1}),
     "archer": ("critic_loss", 0, _THREE_GROUPS),
-    "arpo": ("branches", 0, {"algorithm.threshold": 0}),
+    "arpo": ("branches", 0, {}),
     "arpo-replay": (
         "replayed",
         0,

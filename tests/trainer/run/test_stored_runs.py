@@ -101,5 +101,6 @@ def test_a_run_of_format_2_resumes_with_its_baselines(name, tmp_path):
     stored = json.loads((tmp_path / name / "summary.json").read_text())
     summary = agentgym.train(out=tmp_path / name, resume=True, updates=3)
     # A field that came later has its default.
-    summary = json.loads(json.dumps(summary).replace('"by_task_type": {}, ', ""))
+    later = '"by_task_type": {}, ', ', "compression": null, "recalls": 0, "recalls_used": null'
+    summary = json.loads(json.dumps(summary).replace(later[0], "").replace(later[1], ""))
     assert (summary["before"], summary["earlier"]) == (stored["before"], stored["earlier"])
