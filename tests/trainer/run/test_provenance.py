@@ -4,6 +4,7 @@ import json
 import pytest
 
 from agentgym_train.config.recipe import load_config
+from agentgym_train.run.inputs import edited, input_digests
 from agentgym_train.run.provenance import group_of
 from agentgym_train.run.state import read_state
 from support import FIXTURES
@@ -24,3 +25,17 @@ def test_a_newer_setting_makes_another_group_and_a_seed_does_not():
     groups = [group_of(load_config("supo", {key: value})) for key, value in changes.items()]
     plain = [group_of(load_config("supo", {"seed": seed})) for seed in (0, 1)]
     assert len({*groups, *plain}) == 4
+
+
+def test_two_files_of_one_name_are_not_taken_for_an_edit(tmp_path, monkeypatch):
+    def digests(name):
+        return input_digests(load_config("search", {"env.options.tasks": name}))
+
+    monkeypatch.chdir(tmp_path)
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "t.csv").write_text(f"question,answer\nWho?,{folder}\n")
+    first = digests("a/t.csv")
+    assert not edited(first, digests("b/t.csv"))
+    (tmp_path / "a/t.csv").write_text("question,answer\nWho?,someone else\n")
+    assert edited(first, digests(f"{tmp_path}/a/t.csv")) == [f"tasks={tmp_path}/a/t.csv"]

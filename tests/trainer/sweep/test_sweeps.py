@@ -181,7 +181,7 @@ def test_runs_from_before_and_after_an_edit_are_never_averaged(quick, tmp_path):
     settings = {**quick, "updates": 1, "algorithm": f"{code}:Editing", "warmup": str(chats)}
     table = agentgym.sweep("quickstart", settings, seeds=[0, 1], out=out, jobs=1)
     assert [each.failure for each in table.failed] == [
-        "It did not run as seed 0 did (algorithm=mine.py:Editing)."
+        f"It did not run as seed 0 did (algorithm={code}:Editing)."
     ]
     assert agentgym.sweep(out=out, resume=True).failed
     with pytest.raises(agentgym.AgentGymError, match=r"mine\.py:Editing was edited after"):
@@ -190,5 +190,5 @@ def test_runs_from_before_and_after_an_edit_are_never_averaged(quick, tmp_path):
     shutil.rmtree(table.failed[0].run.path)
     assert agentgym.sweep(out=out, resume=True, dry_run=True).unfinished
     chats.write_text(chats.read_text().replace('"b"', '"c"'))
-    with pytest.raises(agentgym.AgentGymError, match=r"warmup=chats\.jsonl was edited after"):
+    with pytest.raises(agentgym.AgentGymError, match=r"warmup=\S+chats\.jsonl was edited after"):
         agentgym.sweep(out=out, resume=True)

@@ -10,7 +10,7 @@ from agentgym_train.config.settings import Config
 from agentgym_train.data.demonstrations import files_to_learn_from
 
 Inputs = dict[str, str]
-"""By `setting=file`, with the file's name alone, as a sweep may be moved."""
+"""By `setting=file`, with the full path, as two rows may have files of one name."""
 MIXED = "edited meanwhile"
 
 
@@ -19,8 +19,8 @@ def input_digests(config: Config) -> Inputs:
     code += [("method", config.method.id)] if config.method else []
     for env in config.sources().values():
         code += [("env", env.id), *_files_in(env.options, "env")]
-    digests = {_key(setting, name): content_of(name) for setting, name in code}
-    digests = {key: digest for key, digest in digests.items() if digest.startswith("sha256:")}
+    found = {pair: content_of(pair[1]) for pair in code}
+    digests = {_key(*pair): each for pair, each in found.items() if each.startswith("sha256:")}
     episodes = {"warmup": config.warmup.source, "offline": config.algorithm.path("offline")}
     for setting, name in episodes.items():
         if name and name != "expert" and (path := Path(name).expanduser()).exists():
@@ -52,4 +52,6 @@ def _files_in(value: Any, key: str) -> Iterator[tuple[str, str]]:
 
 
 def _key(setting: str, name: str) -> str:
-    return f"{setting}={Path(name).name}"
+    file, colon, member = name.partition(":")
+    path = Path(file).expanduser()
+    return f"{setting}={path.resolve() if path.exists() else file}{colon}{member}"
