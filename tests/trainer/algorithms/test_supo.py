@@ -13,6 +13,7 @@ import agentgym
 from agentgym import AgentGymError, Env, Observation, Step
 from agentgym.policies.base import ExpertPolicy
 from agentgym_train.algorithms.arpo import ARPO
+from agentgym_train.algorithms.gigpo import GiGPO
 from agentgym_train.algorithms.grpo import GRPO
 from agentgym_train.config.recipe import load_config
 from agentgym_train.config.settings import SamplingSettings
@@ -21,7 +22,7 @@ from agentgym_train.data.batch import Batch
 from agentgym_train.data.renderer import Renderer
 from agentgym_train.learner.learner import Scores, StepReport
 from agentgym_train.sampling.local import Sampler
-from support import ROOT, SCRIPT, close, play
+from support import ROOT, SCRIPT, Says, close, play
 from support.models import (
     gradient,
     make_learner,
@@ -284,6 +285,15 @@ def test_masking_memory_leaves_the_actions_share_of_the_gradient():
     first = gradient_of(["action", "recall"], mask_memory=True)
     assert relative_error(first + second, whole) < 1e-5
     assert min(relative_error(first, whole), relative_error(second, whole)) > 0.1
+
+
+@pytest.mark.parametrize("statistics", ["episode", "step"])
+def test_gigpo_keeps_a_small_penalty_small_at_both_of_its_levels(statistics):
+    group = play(SCRIPT, Says("a"), 2, options={"lines": ["task"]}, max_turns=1)
+    group[1].turns[0].rewards.setdefault(0, {})["memory_overflow"] = -0.01
+    settings = GiGPO.Settings(baseline="standardize", episode_statistics=statistics)
+    rows = GiGPO(settings, None, None, 0).advantages(group)
+    assert rows[0].advantages == pytest.approx([2 * 0.005 / 0.25], rel=1e-3)
 
 
 def test_a_small_penalty_of_the_context_is_a_small_advantage():

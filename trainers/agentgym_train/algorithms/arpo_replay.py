@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 from agentgym.episodes.episode import Episode
 from agentgym.errors import AgentGymError, warn_once
 from agentgym.util.seeding import derive_seed
-from agentgym_train.algorithms.advantages import Row, group_advantages
+from agentgym_train.algorithms.advantages import Row
 from agentgym_train.algorithms.base import AlgorithmState, Metrics, section
 from agentgym_train.algorithms.grpo import GRPO
 from agentgym_train.algorithms.hooks import Hooks
@@ -141,8 +141,8 @@ class ReplayARPO(GRPO):
         (episode,), failures = group, [0.0] * (self.settings.group_size - 1)
         rows = []
         for player in episode.players:
-            returns = torch.tensor([max(0.0, *self.returns(group, player)), *failures])
-            advantage = group_advantages(returns, self.settings.baseline)[0].item()
+            returns = [max(0.0, *self.returns(group, player)), *failures]
+            advantage = self._normalise(returns, self._min_std(group, player))[0]
             rows.append(Row(episode, player, [advantage] * len(episode.turns)))
         return rows
 

@@ -4,12 +4,11 @@ import difflib
 from collections.abc import Sequence
 from typing import Literal
 
-import torch
 from pydantic import Field
 
 from agentgym.episodes.episode import Episode, Message, Turn
 from agentgym.errors import AgentGymError
-from agentgym_train.algorithms.advantages import Baseline, Row, discounted_returns, group_advantages
+from agentgym_train.algorithms.advantages import Baseline, Row, discounted_returns
 from agentgym_train.algorithms.grpo import GRPO
 from agentgym_train.algorithms.hooks import Hooks
 from agentgym_train.config.settings import Config
@@ -44,9 +43,10 @@ class GiGPO(GRPO):
         rows = super().advantages(group)
         for player in {row.player for row in rows}:
             own = [row for row in rows if row.player == player]
+            min_std = self._min_std([row.episode for row in own], player)
             if self.settings.episode_statistics == "step":
-                self._weigh_episodes_by_length(own)
-            self._add_step_advantages(own)
+                self._weigh_episodes_by_length(own, min_std)
+            self._add_step_advantages(own, min_std)
         return rows
 
     def returns(self, scored: Group, player: int) -> list[float]:
@@ -56,16 +56,16 @@ class GiGPO(GRPO):
             for episode, total in zip(scored, super().returns(scored, player), strict=True)
         ]
 
-    def _weigh_episodes_by_length(self, rows: Sequence[Row]) -> None:
+    def _weigh_episodes_by_length(self, rows: Sequence[Row], min_std: float) -> None:
         """As the authors' code does: an episode counts in the baseline once for each step."""
         returns = self.returns([row.episode for row in rows], rows[0].player)
         steps = [index for index, row in enumerate(rows) for _ in _moves(row)]
         for index, advantage in zip(
-            steps, self._normalise([returns[i] for i in steps]), strict=True
+            steps, self._normalise([returns[i] for i in steps], min_std), strict=True
         ):
             rows[index].advantages[:] = [advantage] * len(rows[index].advantages)
 
-    def _add_step_advantages(self, rows: Sequence[Row]) -> None:
+    def _add_step_advantages(self, rows: Sequence[Row], min_std: float) -> None:
         settings, returns, seen = self.settings, dict[Step, float](), dict[Step, Message]()
         for index, row in enumerate(rows):
             turns, moves = row.episode.turns, _moves(row)
@@ -79,13 +79,9 @@ class GiGPO(GRPO):
                 returns[index, move] = value
                 seen[index, move] = last_observation(row.episode, turns[move])
         for bucket in buckets(seen, settings.similarity):
-            advantages = self._normalise([returns[step] for step in bucket])
+            advantages = self._normalise([returns[step] for step in bucket], min_std)
             for (index, move), advantage in zip(bucket, advantages, strict=True):
                 rows[index].advantages[move] += settings.omega * advantage
-
-    def _normalise(self, returns: Sequence[float]) -> list[float]:
-        values = torch.tensor(returns, dtype=torch.float64)
-        return group_advantages(values, self.settings.baseline).tolist()
 
 
 def last_observation(episode: Episode, turn: Turn) -> Message:

@@ -59,12 +59,18 @@ class GRPO(Clipped):
         """Shape: [episodes] -> [episodes][turns]."""
         if self.hooks.has("advantages"):
             return self.hooks.advantages(scored, returns, player)
-        exact = torch.tensor(returns, dtype=torch.float64)
-        if (floor := self.settings.min_std) is None:
-            parts = (p for e in scored for turn in e.turns for p in turn.rewards.get(player, ()))
-            floor = MIN_STD_WITH_PENALTIES * any(part.startswith(PENALTY_PREFIX) for part in parts)
-        values = group_advantages(exact, self.settings.baseline, floor).tolist()
+        values = self._normalise(returns, self._min_std(scored, player))
         return [[value] * len(each.turns) for each, value in zip(scored, values, strict=True)]
+
+    def _normalise(self, returns: Sequence[float], min_std: float) -> list[float]:
+        exact = torch.tensor(returns, dtype=torch.float64)
+        return group_advantages(exact, self.settings.baseline, min_std).tolist()
+
+    def _min_std(self, scored: Group, player: int) -> float:
+        if self.settings.min_std is not None:
+            return self.settings.min_std
+        parts = (p for e in scored for turn in e.turns for p in turn.rewards.get(player, ()))
+        return MIN_STD_WITH_PENALTIES if any(p.startswith(PENALTY_PREFIX) for p in parts) else 0.0
 
     def returns(self, scored: Group, player: int) -> list[float]:
         """Each episode's total reward, after the shaping that the settings ask for."""
