@@ -1,6 +1,6 @@
 """MiniWoB's login page, with what the browser answered kept on disk.
 
-A page is the same for the same seed and actions, and a tiny model plays a thousand times as fast.
+A page is the same for the same seed and actions, and the browser would take most of a run's time.
 """
 
 import json

@@ -147,23 +147,30 @@ class ReplyFeatures:
         is_short = len(turn.turn.choices or ()) <= self._max_choices
         return is_short and self._trie(turn) is not None and self._is_legal(turn, turn.action)
 
-    def _read(self, turns: Sequence[Transition], replies: Sequence[Replies], sampled: bool) -> None:
-        learner, reference = self._learner, self._algorithm.reference
-        assert reference is not None
-        scored, probed = Batch(), Batch()
+    def _probes(self, turns: Sequence[Transition], replies: Sequence[Replies]) -> Batch:
+        """For each turn, the end of its prompt and then the last word of each reply."""
+        probed = Batch()
         for turn, own in zip(turns, replies, strict=True):
             prompt = turn.state.tolist()
             probed.add_state(prompt)
             for reply in own:
-                turn.add_to(scored, reply, self._renderer, self._algorithm.sampler.temperature)
                 # Inline, the end token is dropped from the history, so its state means little.
                 is_closed = len(reply) > 1 and reply[-1] in self._renderer.end_ids
                 probed.add_state(prompt + (reply[:-1] if is_closed else reply))
-        logp = _by_row(scored, learner.logprobs(scored, reference))
-        hidden = logp.new_empty(len(turns) + len(logp), 0)
+        return probed
+
+    def _read(self, turns: Sequence[Transition], replies: Sequence[Replies], sampled: bool) -> None:
+        learner, reference = self._learner, self._algorithm.reference
+        assert reference is not None
+        scored = Batch()
+        for turn, own in zip(turns, replies, strict=True):
+            for reply in own:
+                turn.add_to(scored, reply, self._renderer, self._algorithm.sampler.temperature)
+        hidden = torch.empty(len(turns) + scored.rows, 0, device=learner.model.device)
         if self._has_hidden:
             with learner.model.using(reference):
-                hidden = learner.states(probed)
+                hidden = learner.states(self._probes(turns, replies))
+        logp = _by_row(scored, learner.logprobs(scored, reference))
         # A sampled reply stands for others by its importance weight.
         priors = logp - _by_row(scored, learner.logprobs(scored)) if sampled else logp.clone()
 
