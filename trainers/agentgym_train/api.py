@@ -49,7 +49,7 @@ def run(state: RunState, folder: RunFolder, last: Path | None) -> dict[str, Any]
     """`last` is the checkpoint that the state was read from."""
     from agentgym_train.cluster.session import ray_session
     from agentgym_train.run.base_model import stand_alone
-    from agentgym_train.run.inputs import input_digests, resumed
+    from agentgym_train.run.inputs import input_digests, resumed, stored_inputs
     from agentgym_train.run.preflight.checks import check_run
     from agentgym_train.run.worker import TrainWorker
     from agentgym_train.sampling.vllm.launch import server_urls
@@ -57,7 +57,7 @@ def run(state: RunState, folder: RunFolder, last: Path | None) -> dict[str, Any]
 
     config = state.config
     holdout, examples = check_run(state, is_resumed=bool(last))
-    state.inputs = resumed(state.inputs, input_digests(config))
+    state.inputs = resumed(stored_inputs(state, folder.path), input_digests(config))
     with ExitStack() as cleanup:
         cleanup.enter_context(folder.locked())
         if folder.last_checkpoint() != last:

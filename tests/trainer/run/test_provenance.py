@@ -4,9 +4,9 @@ import json
 import pytest
 
 from agentgym_train.config.recipe import load_config
-from agentgym_train.run.inputs import edited, input_digests
+from agentgym_train.run.inputs import edited, input_digests, stored_inputs
 from agentgym_train.run.provenance import group_of
-from agentgym_train.run.state import read_state
+from agentgym_train.run.state import RunState, read_state
 from support import FIXTURES
 
 
@@ -39,3 +39,18 @@ def test_two_files_of_one_name_are_not_taken_for_an_edit(tmp_path, monkeypatch):
     assert not edited(first, digests("b/t.csv"))
     (tmp_path / "a/t.csv").write_text("question,answer\nWho?,someone else\n")
     assert edited(first, digests(f"{tmp_path}/a/t.csv")) == [f"tasks={tmp_path}/a/t.csv"]
+
+
+def test_an_edit_is_noticed_in_a_file_that_moved_with_its_run(tmp_path):
+    def config_in(folder):
+        return load_config("search", {"env.options.tasks": str(folder / "t.csv")})
+
+    old, new = tmp_path / "old", tmp_path / "new"
+    (old / "run").mkdir(parents=True)
+    (old / "t.csv").write_text("question,answer\nWho?,a\n")
+    state = RunState(recipe="", config=config_in(old), inputs=input_digests(config_in(old)))
+    old.rename(new)
+    stored = stored_inputs(state, new / "run")
+    assert stored == input_digests(config_in(new))
+    (new / "t.csv").write_text("question,answer\nWho?,someone else\n")
+    assert edited(stored, input_digests(config_in(new))) == [f"tasks={new}/t.csv"]

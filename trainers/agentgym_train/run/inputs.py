@@ -6,8 +6,10 @@ from typing import Any
 
 from agentgym.evaluation.fingerprint import content_of
 from agentgym.util.seeding import derive_seed
+from agentgym_train.config.moved_files import find_moved
 from agentgym_train.config.settings import Config
 from agentgym_train.data.demonstrations import files_to_learn_from
+from agentgym_train.run.state import RunState
 
 Inputs = dict[str, str]
 """By `setting=file`, with the full path, as two rows may have files of one name."""
@@ -29,6 +31,12 @@ def input_digests(config: Config) -> Inputs:
     return digests
 
 
+def stored_inputs(state: RunState, run: Path) -> Inputs:
+    """By the paths that the files have now, as they may have moved with the run."""
+    parts = ((*key.split("=", 1), digest) for key, digest in state.inputs.items())
+    return {_key(setting, find_moved(name, run)): digest for setting, name, digest in parts}
+
+
 def edited(old: Inputs, new: Inputs) -> list[str]:
     """Only what both have can tell."""
     return [key for key, digest in new.items() if old.get(key, digest) != digest]
@@ -47,8 +55,9 @@ def _files_in(value: Any, key: str) -> Iterator[tuple[str, str]]:
         for each in value:
             yield from _files_in(each, key)
     elif isinstance(value, str) and not value.startswith("hf:"):
-        is_code = ":" in value or value.endswith(".py")
-        yield from [(key, value)] * (is_code or key in ("tasks", "corpus"))
+        may_be_code = ":" in value or value.endswith(".py")
+        if may_be_code or key in ("tasks", "corpus"):
+            yield key, value
 
 
 def _key(setting: str, name: str) -> str:

@@ -10,7 +10,7 @@ from agentgym.errors import AgentGymError, warn_once
 from agentgym_train.config.recipe import combine, load_config
 from agentgym_train.config.settings import Config
 from agentgym_train.run.folder import RunFolder
-from agentgym_train.run.inputs import edited, input_digests
+from agentgym_train.run.inputs import edited, input_digests, stored_inputs
 from agentgym_train.run.preparation import changed_settings, new_state
 from agentgym_train.run.state import read_state
 from agentgym_train.sweep.grid import Point, Sweep, Variant, describe, point_folder
@@ -77,7 +77,8 @@ def check_all(sweep: Sweep, out: Path, may_redraw: bool) -> list[Run]:
                 check_stored(stored)
                 is_finished = all(run.is_finished for run in (*stored, *runs))
                 _check_unedited([*stored, *runs], may_stand=is_finished and may_redraw)
-                left += runs[:1] * (not is_finished)
+                if not is_finished:
+                    left.append(runs[0])
     for run in () if problems else left:  # These import torch, and start environments.
         with noted(run.name):
             _check_can_run(run, sweep)
@@ -106,7 +107,7 @@ def _check_unedited(runs: Sequence[Run], may_stand: bool) -> None:
     today = input_digests(runs[0].config)
     for run in runs:
         last = run.folder.last_checkpoint()
-        for key in edited(read_state(last).inputs, today) if last else ():
+        for key in edited(stored_inputs(read_state(last), run.path), today) if last else ():
             if not may_stand:
                 raise AgentGymError(
                     f"{key} was edited after {run.path} began. Undo that, choose another --out, "

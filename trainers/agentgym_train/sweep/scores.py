@@ -13,7 +13,7 @@ import numpy as np
 from agentgym import stats
 from agentgym.episodes.metrics import Result
 from agentgym.errors import AgentGymError
-from agentgym_train.run.inputs import MIXED, edited
+from agentgym_train.run.inputs import MIXED, edited, stored_inputs
 from agentgym_train.run.spending import Row, spent_in, total_spent
 from agentgym_train.run.state import RunState, read_state
 from agentgym_train.sweep.grid import Point, Sweep, Variant
@@ -58,6 +58,7 @@ class Outcome:
             return cls(run, failure=str(error))
         if state.earlier:
             return cls(run, failure="Its tasks or their code changed while it trained.")
+        state.inputs = stored_inputs(state, run.path)
         if mixed := [key for key, digest in state.inputs.items() if digest == MIXED]:
             return cls(run, failure=f"{mixed[0]} was edited while it trained.")
         if len(rows) != state.metrics_rows:
