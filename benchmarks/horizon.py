@@ -9,6 +9,7 @@ the moves, so that every episode runs to its end. Linux only, as it reads /proc.
 import asyncio
 import dataclasses
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import command_line
@@ -21,9 +22,10 @@ from agentgym_train.algorithms.grpo import GRPO
 from agentgym_train.config.settings import ModelSettings, OptimizerSettings, SamplingSettings
 from agentgym_train.data.renderer import Renderer
 from agentgym_train.learner.learner import Learner
-from agentgym_train.model.forward import choose_forward
+from agentgym_train.model.forward import Forward, choose_forward
 from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.loading import load_pretrained
+from agentgym_train.sampling.base import Generation
 from agentgym_train.sampling.local import Sampler
 from processes import apart, forget_peak, megabytes
 
@@ -34,6 +36,16 @@ MODEL = ModelSettings(top_layers=8, tokens_per_pass=256, cache_mb=16)
 
 
 class Guided(Sampler):
+    def __init__(self, forward: Forward, renderer: Renderer) -> None:
+        super().__init__(forward, renderer)
+        self.seconds = {"reading": 0.0, "writing": 0.0}
+
+    def _sample_one_token(self, batch: Sequence[Generation]) -> None:
+        """A reply's first token is the one that computes its prompt."""
+        part, started = "writing" if batch[0].sampled else "reading", time.perf_counter()
+        super()._sample_one_token(batch)
+        self.seconds[part] += time.perf_counter() - started
+
     async def act(self, request: Request) -> Reply:
         if not request.summary:
             assert request.ask_expert
@@ -55,12 +67,17 @@ def measure(name: str, length: int) -> dict[str, Any]:
     rollout = RolloutSpec("games/recall-v0", 0, 0, options={"length": length}, context=context)
 
     loaded, started = megabytes("VmRSS"), time.perf_counter()
-    group = asyncio.run(run_episodes([rollout], Guided(forward, renderer), Limits(max_turns=1000)))
+    policy = Guided(forward, renderer)
+    group = asyncio.run(run_episodes([rollout], policy, Limits(max_turns=1000)))
+    played = time.perf_counter()
     assert group[0].status == "terminated", group[0].reason
     forget_peak()
     algorithm.update([group], lr=1e-5)
+    parts = {**policy.seconds, "update": time.perf_counter() - played}
     return {
         "seconds": round(time.perf_counter() - started, 1),
+        "seconds_of": {part: round(seconds, 1) for part, seconds in parts.items()},
+        "written_tokens": sum(t.reply_tokens for t in group[0].turns if t.kind == "summary"),
         "learner_mb": megabytes("VmHWM") - loaded,
         "peak_tokens": summarize(group).peak_tokens,
     }

@@ -3,8 +3,8 @@
     python benchmarks/learning.py METHOD [--json] [--plot]
     python benchmarks/learning.py METHOD --tune
 
-Each comparison is declared in `comparisons/METHOD.py`, or for Memex in
-`comparisons/contexts.py`, or for SPIRAL, in `comparisons/self_play.py`.
+Each comparison is declared in `comparisons/METHOD.py`, or for SUPO and Memex in
+`comparisons/memory.py`, or for SPIRAL, in `comparisons/self_play.py`.
 `docs/methods/comparisons.md` gives the method.
 """
 
@@ -20,7 +20,7 @@ os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", TOKENIZERS_PARALLELI
 
 import command_line
 from agentgym import AgentGymError
-from comparisons import archer_offline, context_runs, runs, self_play, supo
+from comparisons import archer_offline, memory, runs, self_play
 
 SEEDS = range(5)
 
@@ -40,20 +40,13 @@ def costs(runner: runs.Runner, arguments: argparse.Namespace) -> None:
         runner.publish(name)
 
 
-def contexts(runner: runs.Runner, arguments: argparse.Namespace) -> None:
+def memories(runner: runs.Runner, arguments: argparse.Namespace) -> None:
+    method = memory.METHODS[arguments.method]
     if arguments.tune:
-        print(json.dumps(context_runs.tune(runner)))
+        print(json.dumps(memory.tune(runner, method)))
         return
-    result = context_runs.compare(runner, SEEDS)
-    command_line.report(arguments, result, context_runs.describe(result))
-
-
-def summaries(runner: runs.Runner, arguments: argparse.Namespace) -> None:
-    if arguments.tune:
-        print(json.dumps(supo.tune(runner)))
-        return
-    result = supo.compare(runner)
-    command_line.report(arguments, result, supo.describe(result))
+    result = memory.compare(runner, method)
+    command_line.report(arguments, result, memory.describe(result))
 
 
 def offline(runner: runs.Runner, arguments: argparse.Namespace) -> None:
@@ -69,8 +62,7 @@ def spiral(runner: runs.Runner, arguments: argparse.Namespace) -> None:
 METHODS = {
     **dict.fromkeys(("archer", "archer-random", "arpo"), costs),
     **dict.fromkeys(("arpo-replay", "arpo-replay-web"), costs),
-    "supo": summaries,
-    "memex": contexts,
+    **dict.fromkeys(memory.METHODS, memories),
     "archer-offline": offline,
     "spiral": spiral,
 }

@@ -77,6 +77,12 @@ def index_to_recall(
     return max(held, key=held.__getitem__) if any(held.values()) else None
 
 
+def uses_lost_word(action: str, earlier: Sequence[Message], shown: Sequence[Message]) -> bool:
+    """One that an `earlier` observation had, and that is no longer `shown`."""
+    missing = _words(action).difference(_COMMON, *(_words(each.content) for each in shown))
+    return any(missing & _words(each.content) for each in earlier if each.role != "assistant")
+
+
 def _ranked(task: Sequence[Message], shown: Sequence[Message]) -> list[tuple[int, str]]:
     """Sentences with their places, the most telling first, and of equals, the newest."""
     wanted = {word for message in task for word in _words(message.content)}

@@ -3,6 +3,7 @@
 Its two calls are written as short tags, or as JSON under the paper's names.
 """
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -213,6 +214,7 @@ class IndexedContext(SummaryContext):
         penalties: Penalties = Penalties()
         soft: bool = False
         summary_characters: int | None = Field(None, ge=0)
+        recall_chance: float = Field(0.3, ge=0, le=1)
         forget: Literal["summary", "archive"] | None = None  # type: ignore[assignment]
 
         @model_validator(mode="after")
@@ -262,8 +264,14 @@ class IndexedContext(SummaryContext):
         )
         shown = self.task + self._history
         if choices:
-            choices = [*choices, ASK, *(f"<recall>{index}</recall>" for index in self.archive)]
+            choices = [*choices, ASK, *self._recalls()]
         return self.action_prompt((*shown, self.status(count(shown))), choices, count)
+
+    def _recalls(self) -> list[str]:
+        """Not of blocks that are in view, which a small model would read again and again."""
+        in_view = set(itertools.pairwise(message.content for message in self._history))
+        calls = ((f"<recall>{index}</recall>", text) for index, text in self.archive.items())
+        return [call for call, text in calls if (call, text) not in in_view]
 
     def status(self, tokens: int) -> Message:
         stored = f" Stored: {self._indices()}." if self.archive else ""
@@ -342,7 +350,8 @@ class IndexedContext(SummaryContext):
         if is_informed:
             index = extracts.index_to_recall(action, self.task + shown, self.archive)
         else:
-            index, is_due = random_notes.move(prompt, extracts.unread(shown, self.archive), is_due)
+            unread = extracts.unread(shown, self.archive)
+            index, is_due = random_notes.move(prompt, unread, self.settings.recall_chance, is_due)
         if index is not None:
             return f"<recall>{index}</recall>"
         return ASK if is_due and can_shrink else action

@@ -11,7 +11,6 @@ from agentgym.contexts.base import Count, Messages, Prompt
 from agentgym.episodes.episode import Message
 from agentgym.util.seeding import derive_seed
 
-RECALL_CHANCE = 0.3
 COMPRESS_CHANCE = {False: 0.1, True: 0.7}
 """By whether the status line warns."""
 
@@ -30,10 +29,12 @@ def block(prompt: Prompt, shown: Messages, archive: Mapping[str, str], count: Co
     )
 
 
-def move(prompt: Prompt, unread: Sequence[str], is_warned: bool) -> tuple[str | None, bool]:
+def move(
+    prompt: Prompt, unread: Sequence[str], recall_chance: float, is_warned: bool
+) -> tuple[str | None, bool]:
     """The index to recall, and whether to compress."""
     generator = _generator("move", prompt)
-    recalls = unread and generator.random() < RECALL_CHANCE
+    recalls = unread and generator.random() < recall_chance
     compresses = generator.random() < COMPRESS_CHANCE[is_warned]
     return generator.choice(unread) if recalls else None, compresses
 

@@ -17,6 +17,7 @@ from agentgym.rollout.spec import RolloutSpec
 from agentgym.tokens.templates import InlineTemplate
 from agentgym.util.seeding import derive_seed
 from comparisons import relabelled, tiny_model
+from comparisons.declaration import Settings
 from comparisons.relabelled import COOKERS, CUTS, FOODS
 
 ENV = "textworld/cookingworld-v0"
@@ -49,6 +50,11 @@ CONTEXTS = {
 EPISODES = {"full": 2500, "summary": 2000, "indexed": 1000}
 """A turn under `indexed` is a transcript by itself, as its status line is not kept."""
 STEPS = 3000
+MEMEX = {**CONTEXTS["indexed"], "threshold": 130}
+"""It warns later, so that there are fewer blocks to choose among."""
+MEMEX_EPISODES, MEMEX_STEPS = 4500, 2500
+_VERB = re.compile(f"^ *(?:{'|'.join((*CUTS, *COOKERS))}) the ", re.MULTILINE)
+_FILES = __file__, relabelled.__file__, random_notes.__file__
 
 
 class _Teacher(ExpertPolicy):
@@ -65,20 +71,56 @@ class _Teacher(ExpertPolicy):
 def starting_model() -> Path:
     def build() -> tiny_model.Model:
         tokenizer = tiny_model.new_tokenizer([*_MARKUP, *_pieces()])
-        rows = tiny_model.encode(tokenizer, list(_transcripts(tokenizer)), replies_only=True)
+        transcripts = [
+            transcript
+            for name, count in EPISODES.items()
+            for transcript in _transcripts(tokenizer, name, CONTEXTS[name], count)
+        ]
         # Slow rotations leave a head room to match a word wherever it stands.
         network = tiny_model.new_network(tokenizer, layers=2, width=64, seed=0, rope_theta=1e6)
         network.get_input_embeddings().weight.data *= 3  # Or the layers drown out what to copy.
         network.config.max_position_embeddings = 2048
-        network.set_attn_implementation("eager")
-        tiny_model.fit(network, _batches(rows), STEPS, 3e-3, _copying_guide(tokenizer))
-        return network, tokenizer
+        return _fitted(network, tokenizer, transcripts, STEPS)
 
-    files = __file__, relabelled.__file__, random_notes.__file__
-    return tiny_model.cached([Path(file).read_text() for file in files], build)
+    return tiny_model.cached([Path(file).read_text() for file in _FILES], build)
 
 
-def _transcripts(tokenizer: tiny_model.Tokenizer) -> Iterator[tiny_model.Transcript]:
+def memex_start() -> Path:
+    """That model, trained on under `indexed`, where it has seldom had a recipe to file or use."""
+
+    def build() -> tiny_model.Model:
+        tokenizer = tiny_model.Tokenizer.from_pretrained(first)
+        transcripts = _transcripts(tokenizer, "memex", MEMEX, MEMEX_EPISODES)
+        torch.manual_seed(0)
+        kept = [each for each in transcripts if _shows_directions(each) or torch.rand(()) < 0.12]
+        return _fitted(tiny_model.Network.from_pretrained(first), tokenizer, kept, MEMEX_STEPS)
+
+    first = starting_model()
+    return tiny_model.cached(("memex", first.name), build)
+
+
+def _shows_directions(transcript: tiny_model.Transcript) -> bool:
+    """To be filed, or read back. The reply is not looked at, so that no choice is favoured."""
+    prompt = transcript[0][0]
+    is_memory = prompt.rstrip().endswith(INSTRUCTIONS["indexed"])
+    return bool(_VERB.search(prompt if is_memory else prompt.partition("<recall>")[2]))
+
+
+def _fitted(
+    network: tiny_model.Network,
+    tokenizer: tiny_model.Tokenizer,
+    transcripts: Sequence[tiny_model.Transcript],
+    steps: int,
+) -> tiny_model.Model:
+    rows = tiny_model.encode(tokenizer, transcripts, replies_only=True)
+    network.set_attn_implementation("eager")
+    tiny_model.fit(network, _batches(rows), steps, 3e-3, _copying_guide(tokenizer))
+    return network, tokenizer
+
+
+def _transcripts(
+    tokenizer: tiny_model.Tokenizer, name: str, context: Settings, count: int
+) -> Iterator[tiny_model.Transcript]:
     """One for each stretch of turns in which the prompt only grows."""
     teacher = _Teacher(tokenizer)
     specs = [
@@ -87,9 +129,8 @@ def _transcripts(tokenizer: tiny_model.Tokenizer) -> Iterator[tiny_model.Transcr
             seed=derive_seed("pre-training", name, index),
             policy_seed=0,
             options=RELABELLED,
-            context=read_context(CONTEXTS[name]),
+            context=read_context(context),
         )
-        for name, count in EPISODES.items()
         for index in range(count)
     ]
     for episode in asyncio.run(run_episodes(specs, teacher)):

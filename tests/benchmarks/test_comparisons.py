@@ -14,7 +14,7 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(BENCHMARKS)
-    from comparisons import archer, arpo, arpo_replay, arpo_replay_web, contexts, runs, supo
+    from comparisons import archer, arpo, arpo_replay, arpo_replay_web, memory, runs
     from comparisons.declaration import Comparison
 
 each_comparison = pytest.mark.parametrize(
@@ -69,18 +69,11 @@ def test_a_smaller_grid_for_the_baseline_is_refused() -> None:
         )
 
 
-@pytest.mark.parametrize("task", contexts.TASKS.values(), ids=contexts.TASKS)
-def test_the_trainer_accepts_every_context(task):
-    for context in task.start.contexts:
-        settings = {"env.id": task.start.env, "context": context, **task.settings}
-        config = load_config("grpo", {**settings, **task.chosen[context["name"]]})
-        assert config.context.name == context["name"]
-
-
-@pytest.mark.parametrize("arm", supo.ARMS)
-def test_the_trainer_accepts_every_arm_of_cooking(arm):
-    config = load_config(str(runs.RECIPE), {**supo.SETTINGS, **supo.ARMS[arm], **supo.CHOSEN[arm]})
-    assert config.algorithm.mask_memory == (arm == "masked")
+@pytest.mark.parametrize("method", memory.METHODS.values(), ids=memory.METHODS)
+def test_the_trainer_accepts_every_arm_of_cooking(method):
+    for name, arm in method.arms.items():
+        config = load_config(str(runs.RECIPE), {**method.settings, **arm, **memory.GRID[0]})
+        assert config.algorithm.mask_memory == (name == "masked")
 
 
 @pytest.mark.parametrize(

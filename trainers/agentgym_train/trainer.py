@@ -132,7 +132,8 @@ class Trainer:
                 if self.stop.is_set():
                     await self.save()
                     raise StoppedError
-                metrics = await worker.call(worker.sft_step, step, config.warmup.lr)
+                lr = config.warmup.rate(state.warmup_steps, len(steps))
+                metrics = await worker.call(worker.sft_step, step, lr)
                 state.warmup_steps += 1
                 self.monitor.warmup(state.warmup_steps, metrics)
                 is_last = state.warmup_steps == len(steps)

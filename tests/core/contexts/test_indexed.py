@@ -166,6 +166,15 @@ def test_a_policy_that_is_held_to_choices_can_compress_and_recall():
     ]
 
 
+def test_a_block_is_not_among_the_choices_while_it_is_in_view():
+    script = ["<compress>", "<block j>x</block><block k>x</block>", "<recall>j</recall>"]
+    policy, _ = run([*script, "<compress>", "s", "a"], {"choices": ["a"]}, max_turns=4)
+    assert [policy.requests[turn].choices[2:] for turn in (3, 5)] == [
+        ["<recall>k</recall>"],
+        ["<recall>j</recall>", "<recall>k</recall>"],
+    ]
+
+
 def test_a_full_context_forces_a_compression_and_loses_nothing_unseen():
     lines = ["task", "x " * 12, "question"]
     big = f"<compress><block k>{'y ' * 8}</block></compress>"

@@ -25,8 +25,8 @@ def last_shown(episode):
     return " ".join(message.content for message in episode.shown(episode.turns[-1]))
 
 
-def taught(name, teacher):
-    context = {"name": name, "tokens": 320, "teacher": teacher, "instruction": "Now."}
+def taught(name, teacher, **more):
+    context = {"name": name, "tokens": 320, "teacher": teacher, "instruction": "Now.", **more}
     context |= {"guide": ""} if name == "indexed" else {}
     return play("games/recall-v0", ExpertPolicy(), 30, options=RECALL, context=context)
 
@@ -48,6 +48,13 @@ def test_the_teacher_of_the_format_writes_valid_notes_that_seldom_hold_the_answe
                 assert all(line in shown for line in text.splitlines())
     kinds = {turn.kind for episode in episodes for turn in episode.turns}
     assert kinds == {"action", "summary", *["compress", "recall"] * (name == "indexed")}
+
+
+def test_that_teacher_recalls_as_often_as_it_is_told_to():
+    recalls = [
+        summarize(taught("indexed", "format", recall_chance=p)).recalls for p in (0, 0.1, 0.3)
+    ]
+    assert not recalls[0] and 0 < recalls[1] < recalls[2]
 
 
 @pytest.mark.parametrize(

@@ -103,3 +103,27 @@ def test_a_warm_up_from_the_expert_teaches_free_text_and_is_scored_apart(quick, 
     assert summary["untrained"]["success_rate"] < 0.1
     assert summary["before"]["success_rate"] > 0.9
     assert not summary["before"]["restricted"]
+
+
+@pytest.mark.parametrize(("decay", "shares"), [(False, [4, 4, 4, 4]), (True, [4, 3, 2, 1])])
+def test_the_rate_of_a_warm_up_can_fall(quick, tmp_path, monkeypatch, decay, shares):
+    rates, step = [], sft.sft_step
+    monkeypatch.setattr(sft, "sft_step", lambda *given: rates.append(given[2]) or step(*given))
+    warmup = {"source": "expert", "episodes": 4, "batch_size": 1, "lr": 0.004, "lr_decay": decay}
+    agentgym.train("grpo", quick, warmup=warmup, updates=0, out=tmp_path)
+    assert rates == pytest.approx([0.001 * share for share in shares])
+
+
+def test_an_answer_that_random_notes_have_lost_is_not_imitated():
+    options = {"length": 6, "lines": 3, "facts": 3, "digits": 6, "early": 0.2}
+    context = {"name": "summary", "tokens": 240, "teacher": "format", "instruction": "Now."}
+    episodes = play(RECALL, ExpertPolicy(), 40, options=options, context=context)
+    renderer = make_sampler()[0].renderer
+    found = set()
+    for episode in episodes:
+        (demonstration,) = demonstrations.tokenize([episode], renderer)
+        last = episode.turns[-1]
+        is_known = any(last.action in message.content for message in episode.shown(last))
+        assert len(demonstration) == len(episode.turns) - (not is_known)
+        found.add(is_known)
+    assert found == {True, False}

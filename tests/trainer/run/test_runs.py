@@ -50,6 +50,7 @@ KINDS = {
         "warmup.source": "expert",
         "warmup.episodes": 6,
         "warmup.batch_size": 3,
+        "warmup.lr_decay": True,
         "algorithm.dynamic_sampling": True,
         "algorithm.epochs": 2,
     },

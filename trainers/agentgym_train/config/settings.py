@@ -93,6 +93,11 @@ class WarmupSettings(Settings):
     epochs: int = Field(1, ge=1)
     batch_size: int = Field(8, ge=1)
     lr: float = Field(5e-4, gt=0)
+    lr_decay: bool = False
+
+    def rate(self, step: int, steps: int) -> float:
+        """For the step of that number, counted from 0."""
+        return self.lr * (1 - step / steps) if self.lr_decay else self.lr
 
 
 class EvalSetSettings(Settings):

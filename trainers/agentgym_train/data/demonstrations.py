@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from agentgym.episodes.episode import Episode, Message
+from agentgym.contexts.extracts import uses_lost_word
+from agentgym.episodes.episode import Episode, Message, Turn
 from agentgym.episodes.files import episode_files, parse_episode, read_episodes
 from agentgym.errors import AgentGymError
 from agentgym.util.files import read_records
@@ -85,9 +86,18 @@ def _as_sampled(episode: Episode, player: int, renderer: Renderer) -> Iterator[E
     """Tokens that the choices force need not be learned, and would drown out the rest."""
     turns = (turn for turn in episode.turns if turn.player == player)
     for turn, example in zip(turns, reply_paths(episode, player, renderer), strict=True):
+        if _cannot_be_known(episode, turn):
+            continue
         trie = renderer.choice_trie(turn.choices)
         allowed = trie.allowed_along(example.path[-example.length :]) if trie else None
         yield example._replace(allowed=allowed)
+
+
+def _cannot_be_known(episode: Episode, turn: Turn) -> bool:
+    """The expert knows what random notes have lost. To imitate that would teach making it up."""
+    if episode.context.get("teacher") != "format" or turn.kind != "action":
+        return False
+    return uses_lost_word(turn.action, episode.messages[: turn.message], episode.shown(turn))
 
 
 def reply_paths(episode: Episode, player: int, renderer: Renderer) -> Demonstration:

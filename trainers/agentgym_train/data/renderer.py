@@ -73,6 +73,7 @@ class Renderer:
         self.fingerprint = self.codec.fingerprint + (self.images.fingerprint if self.images else "")
         """Stored ids mean the same here only if this is the same."""
         self._trie = functools.lru_cache(maxsize=256)(self._build_trie)
+        self._choice_ids = functools.lru_cache(maxsize=4096)(self.reply_ids)  # Lists overlap.
         self.inline = settings.rendering == "inline" or (
             settings.rendering == "auto" and not tokenizer.chat_template
         )
@@ -165,7 +166,7 @@ class Renderer:
         return room
 
     def _build_trie(self, choices: tuple[str, ...]) -> ChoiceTrie:
-        return ChoiceTrie.of({choice: self.reply_ids(choice) for choice in choices})
+        return ChoiceTrie.of({choice: self._choice_ids(choice) for choice in choices})
 
     def _as_history(self, reply: str) -> str:
         if not self.inline and is_harmony(self._first_prompt):  # Its template takes no channels.

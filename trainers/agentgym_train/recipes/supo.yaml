@@ -1,12 +1,12 @@
-description: SmolLM2-135M learns to carry a fact through its own summaries (SUPO), on two cores.
+description: SmolLM2-135M learns which sentences to keep in its summaries (SUPO), on two cores.
 env:
   id: games/recall-v0
-  options: {length: 8, lines: 1, facts: 1, early: 0.4, digits: 2, prompt: Remember each code.}
-updates: 24
+  options: {length: 3, lines: 4, facts: 3, early: 0.4, digits: 2, prompt: Remember each code.}
+updates: 16
 deterministic: true
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
-  top_layers: 8
+  top_layers: 12
 sampling:
   rendering: inline
 context:
@@ -14,11 +14,13 @@ context:
   tokens: 1024
   reserve: 128
   max_summaries: 7
-warmup: # Enough for the format, so that there are some successes to learn from.
+  teacher: format # It copies random sentences, so what to keep is left to RL.
+warmup:
   source: expert
-  episodes: 40
-  batch_size: 2
-  lr: 1.0e-3
+  episodes: 210
+  batch_size: 3
+  lr: 2.0e-3
+  lr_decay: true
 algorithm:
   groups: 4
   group_size: 6
@@ -26,8 +28,8 @@ algorithm:
   mask_truncated: true
   log_kl: false
 optimizer:
-  lr: 3.0e-4
-  lr_warmup: 3
+  lr: 5.0e-4
+  lr_warmup: 2
 eval:
   every: 0
   episodes: 60
@@ -35,4 +37,4 @@ eval:
 for_env:
   games/recall-v0:
     sampling: {system: Read., max_new_tokens: 4}
-    context: {tokens: 100, reserve: 20, instruction: "Sum up:"}
+    context: {tokens: 131, reserve: 30, instruction: "Sum up:"}

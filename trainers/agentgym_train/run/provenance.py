@@ -22,7 +22,8 @@ _NOT_THE_METHOD |= {"hardware", "check_memory"}
 _ONCE_FIXED = {"cache_mb": 2048.0, "checkpointing": False, "flex": False}
 _ADDED = {
     "algorithm": {"mask_memory", "min_std", "rehearse", "unsolved_weight", "fork_turns", "draws"},
-    "context": {"teacher", "forget", "soft", "summary_characters"},
+    "context": {"teacher", "forget", "soft", "summary_characters", "recall_chance"},
+    "warmup": {"lr_decay"},
 }
 """Since the first release. They count only where a run has changed them."""
 _NOT_THE_POLICY = ("optimizer", "algorithm", "cache_journal", "training_args")
