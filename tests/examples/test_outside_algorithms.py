@@ -19,29 +19,15 @@ from support.models import (
     plain_distributions,
     random_episodes,
     relative_error,
+    sampled_with_gaps,
     small_network,
     token_episode,
+    without_steps,
 )
 from support.runs import assert_same_run, metrics
 
 METHODS = ROOT / "examples/methods"
 GSPO = load_object(f"{METHODS}/gspo.py:GSPO")
-
-
-def without_steps(learner):
-    learner.step = lambda batch, loss, lr, probe_loss: learner.accumulate(batch, loss)
-    return learner
-
-
-def sampled_with_gaps(plain, turns, gaps, reward):
-    """An episode whose tokens have become likelier by `gaps`, in log-probs, since it was played."""
-    episode = token_episode(turns, reward)
-    old = (
-        p.item() - g for (p, *_), g in zip(plain_distributions(plain, episode), gaps, strict=True)
-    )
-    for turn in episode.turns:
-        turn.tokens.logprobs[:] = [next(old) for _ in turn.tokens.sampled]
-    return episode
 
 
 @pytest.mark.parametrize("tokens_per_pass", [1, 1000])

@@ -129,6 +129,22 @@ def token_episode(turns, reward=0.0, status="terminated"):
     )
 
 
+def without_steps(learner):
+    learner.step = lambda batch, loss, lr, probe_loss: learner.accumulate(batch, loss)
+    return learner
+
+
+def sampled_with_gaps(plain, turns, gaps, reward):
+    """An episode whose tokens have become likelier by `gaps`, in log-probs, since it was played."""
+    episode = token_episode(turns, reward)
+    old = (
+        p.item() - g for (p, *_), g in zip(plain_distributions(plain, episode), gaps, strict=True)
+    )
+    for turn in episode.turns:
+        turn.tokens.logprobs[:] = [next(old) for _ in turn.tokens.sampled]
+    return episode
+
+
 def random_episodes(seed, count=8, prompt_length=9):
     """They share prompts and turns, branch in mid-turn, and sometimes rewrite their history."""
     generator = random.Random(seed)

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import torch
 from pydantic import Field, model_validator
@@ -20,6 +20,11 @@ from agentgym_train.data.batch import Batch
 from agentgym_train.learner.learner import ProbeLoss, Scores
 
 T = TypeVar("T")
+LOSS_DEFAULTS: dict[str, dict[str, Any]] = {
+    # A mean over a sequence moves far less than one token does.
+    "gspo": {"clip_low": 3e-4, "clip_high": 4e-4, "aggregation": "seq-mean-token-mean"},
+    "cispo": {"clip_low": 1.0},
+}
 
 
 class Clipped(Algorithm):
@@ -28,6 +33,7 @@ class Clipped(Algorithm):
     """
 
     class Settings(ShapedSettings, Algorithm.Settings):
+        loss: Literal["ppo", "gspo", "cispo"] = "ppo"
         aggregation: Aggregation = "token-mean"
         constant_length: int = Field(256, ge=1)
         clip_low: float = Field(0.2, gt=0, le=1)
@@ -39,6 +45,13 @@ class Clipped(Algorithm):
         kl: float = Field(0.0, ge=0)
         log_kl: bool = True
         mask_memory: bool = False
+
+        @model_validator(mode="before")
+        @classmethod
+        def _with_defaults_of_loss(cls, given: Any) -> Any:
+            if not isinstance(given, Mapping):
+                return given
+            return {**LOSS_DEFAULTS.get(str(given.get("loss")), {}), **given}
 
         @model_validator(mode="after")
         def _groups_fill_minibatches(self) -> Self:
@@ -59,10 +72,16 @@ class Clipped(Algorithm):
 
     @classmethod
     def check(cls, config: Config) -> None:
-        if cls.policy_loss is not Clipped.policy_loss and Hooks(config.method).has("token_loss"):
+        loss = getattr(config.algorithm, "loss", "ppo")
+        replacements = {
+            f"{cls.__name__}.policy_loss": cls.policy_loss is not Clipped.policy_loss,
+            "the method's token_loss": Hooks(config.method).has("token_loss"),
+            f"algorithm.loss={loss}": loss != "ppo",
+        }
+        if len(used := [name for name, is_used in replacements.items() if is_used]) > 1:
             raise AgentGymError(
-                f"{cls.__name__}.policy_loss and the method's token_loss would each replace the "
-                "clipped objective. Use one or the other."
+                f"{used[0]} and {used[1]} would each replace the clipped objective. Use one or the "
+                "other."
             )
 
     def policy_loss(self, tokens: LossInputs) -> Tensor:
@@ -70,7 +89,8 @@ class Clipped(Algorithm):
 
         An override may tie any tokens together, which costs a forward pass more in each step.
         """
-        return (tokens.weights * self._clip(tokens.logp, tokens.old_logp, tokens.advantages)).sum()
+        ratio = losses.ratio(tokens.logp, tokens.old_logp)
+        return (tokens.weights * self._token_loss(tokens.logp, ratio, tokens.advantages)).sum()
 
     def train_on(
         self, rows: Sequence[Row], lr: float, number: int, masked_rows: Sequence[int] = ()
@@ -130,6 +150,15 @@ class Clipped(Algorithm):
         whole_loss, slopes = 0.0, None
         if type(self).policy_loss is not Clipped.policy_loss:
             whole_loss, slopes = self._differentiate(batch, old_logp, advantages, shares)
+        of_sequence = torch.zeros_like(sampled_logp)
+        if settings.loss == "gspo" and old_logp is not None:  # A sequence may span several passes.
+            moved = self.learner.logprobs(batch) - old_logp
+            of_sequence = losses.sequence_log_ratios(moved, row, weights > 0)
+
+        def ratio_at(here: Tensor | slice, logp: Tensor, old: Tensor) -> Tensor:
+            if settings.loss == "gspo":
+                return losses.gspo_ratio(logp, of_sequence[here])
+            return losses.ratio(logp, old)
 
         def loss(scores: Scores) -> Tensor:
             here = scores.index
@@ -139,7 +168,8 @@ class Clipped(Algorithm):
             elif self.hooks.has("token_loss"):
                 token_loss = self.hooks.token_loss(scores.logp, old, advantages[here])
             else:
-                token_loss = self._clip(scores.logp, old, advantages[here])
+                ratio = ratio_at(here, scores.logp, old)
+                token_loss = self._token_loss(scores.logp, ratio, advantages[here])
             if cap:
                 token_loss = token_loss * losses.importance_weights(old, sampled_logp[here], cap)
             if settings.kl and reference is not None:
@@ -151,8 +181,8 @@ class Clipped(Algorithm):
         report = self.learner.step(batch, loss, lr, probe_loss)
         batch.annotate(target_advantages, report.entropy.tolist())
         old_logp = report.logp if old_logp is None else old_logp
-        ratio, gaps = losses.ratio(report.logp, old_logp), (report.logp - sampled_logp).abs()
-        clipped = self._clip(report.logp, old_logp, advantages) != -advantages * ratio
+        clipped = self._is_clipped(ratio_at(slice(None), report.logp, old_logp), advantages)
+        gaps = (report.logp - sampled_logp).abs()
         metrics = {
             **step_metrics(report),
             "loss": report.loss + whole_loss,
@@ -170,9 +200,23 @@ class Clipped(Algorithm):
             metrics["capped_fraction"] = capped.float().mean().item()
         return metrics
 
-    def _clip(self, logp: Tensor, old_logp: Tensor, advantages: Tensor) -> Tensor:
-        clips = self.settings.clip_low, self.settings.clip_high, self.settings.dual_clip
-        return losses.clipped_loss(losses.ratio(logp, old_logp), advantages, *clips)
+    def _token_loss(self, logp: Tensor, ratio: Tensor, advantages: Tensor) -> Tensor:
+        settings = self.settings
+        if settings.loss == "cispo":
+            return losses.cispo_loss(logp, ratio, advantages, settings.clip_low, settings.clip_high)
+        return self._clip(ratio, advantages)
+
+    def _clip(self, ratio: Tensor, advantages: Tensor) -> Tensor:
+        settings = self.settings
+        dual_clip = settings.dual_clip if settings.loss == "ppo" else None
+        return losses.clipped_loss(
+            ratio, advantages, settings.clip_low, settings.clip_high, dual_clip
+        )
+
+    def _is_clipped(self, ratio: Tensor, advantages: Tensor) -> Tensor:
+        if self.settings.loss == "cispo":
+            return ratio != ratio.clamp(1 - self.settings.clip_low, 1 + self.settings.clip_high)
+        return self._clip(ratio, advantages) != -advantages * ratio
 
     def _differentiate(
         self, batch: Batch, old_logp: Tensor | None, advantages: Tensor, weights: Tensor

@@ -67,6 +67,24 @@ def clipped_loss(
     return torch.where(advantages < 0, torch.minimum(loss, -dual_clip * advantages), loss)
 
 
+def sequence_log_ratios(log_ratios: Tensor, rows: Tensor, counted: Tensor) -> Tensor:
+    """For each token, the mean over the `counted` tokens of its row. Shape of each: [tokens]."""
+    counts = _sums(counted.to(log_ratios), rows).clamp(min=1)
+    return (_sums(log_ratios * counted, rows) / counts)[rows]
+
+
+def gspo_ratio(logp: Tensor, sequence_log_ratio: Tensor) -> Tensor:
+    """Its value is the sequence's, and its gradient the token's own: the paper's GSPO-token."""
+    return (logp - logp.detach() + sequence_log_ratio).clamp(max=10).exp()
+
+
+def cispo_loss(
+    logp: Tensor, ratio: Tensor, advantages: Tensor, clip_low: float, clip_high: float
+) -> Tensor:
+    """The ratio is only a weight, so a clipped token keeps a gradient. Shape of each: [tokens]."""
+    return -ratio.detach().clamp(1 - clip_low, 1 + clip_high) * advantages * logp
+
+
 def importance_weights(proximal_logp: Tensor, behaviour_logp: Tensor, cap: float) -> Tensor:
     """For tokens that other weights, or another engine, sampled. Shape: [tokens]."""
     return ratio(proximal_logp, behaviour_logp).clamp(max=cap)

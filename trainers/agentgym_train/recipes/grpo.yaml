@@ -7,11 +7,9 @@ model:
 algorithm:
   groups: 8
   group_size: 8
-  baseline: standardize # Dr. GRPO: mean. RLOO: leave-one-out.
-  aggregation: token-mean # Dr. GRPO: constant-length.
-  clip_low: 0.2
-  clip_high: 0.2 # DAPO: 0.28.
-  dynamic_sampling: false # DAPO: true.
+  loss: ppo # Or gspo or cispo, which bring their own clip ranges.
+  baseline: standardize # Dr. GRPO: mean, with aggregation: constant-length. RLOO: leave-one-out.
+  dynamic_sampling: false # DAPO: true, with clip_high: 0.28.
   kl: 0.001
 optimizer:
   lr: 1.0e-4 # For LoRA. Full weights want about 1.0e-6.

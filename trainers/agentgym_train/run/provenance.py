@@ -21,7 +21,8 @@ _NOT_THE_METHOD = {"seed", "description", "log", "eval", "limits", "cluster", "v
 _NOT_THE_METHOD |= {"hardware", "check_memory"}
 _ONCE_FIXED = {"cache_mb": 2048.0, "checkpointing": False, "flex": False}
 _ADDED = {
-    "algorithm": {"mask_memory", "min_std", "rehearse", "unsolved_weight", "fork_turns", "draws"},
+    "algorithm": {"mask_memory", "min_std", "rehearse", "unsolved_weight", "fork_turns", "draws"}
+    | {"loss"},
     "context": {"teacher", "forget", "soft", "summary_characters", "recall_chance"},
     "warmup": {"lr_decay"},
 }
