@@ -214,7 +214,7 @@ class IndexedContext(SummaryContext):
         penalties: Penalties = Penalties()
         soft: bool = False
         summary_characters: int | None = Field(None, ge=0)
-        recall_chance: float = Field(0.3, ge=0, le=1)
+        recall_chance: float = Field(0.3, ge=0, lt=1)
         forget: Literal["summary", "archive"] | None = None  # type: ignore[assignment]
 
         @model_validator(mode="after")

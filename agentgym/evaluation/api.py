@@ -7,7 +7,8 @@ import logging
 import math
 import numbers
 import os
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -202,8 +203,12 @@ def _prepare_all(
 
 
 def _warn_of_truncation(report: Report, episodes: Iterable[Episode]) -> None:
-    reasons = Counter(each.reason for each in episodes if each.scored and each.reason)
-    for reason, count in reasons.most_common(1):
+    kinds = defaultdict(list)  # A reason may hold the episode's own count of tokens.
+    for reason in (each.reason for each in episodes if each.scored and each.reason):
+        kinds[re.sub(r"\d+", "", reason)].append(reason)
+    if kinds:
+        commonest = max(kinds.values(), key=len)
+        reason, count = commonest[0], len(commonest)
         hint = " That is limits.max_turns." if reason.endswith(" turns") else ""
         total = report.setup.planned
         logger.warning("%d of %d episodes were cut short: %s.%s", count, total, reason, hint)
@@ -291,6 +296,11 @@ class _Evaluation:
                 "%s: %d of the tasks were open to its training. If they come from a task file, "
                 "--held-out plays only the others.",
                 *(report.title, report.seen_in_training),
+            )
+        if self._is_alone and (left_out := job.players[0].options_left_out(job.task)):
+            logger.warning(
+                "%s: its run set %s. This evaluation has the defaults, unless you --set them.",
+                *(report.title, ", ".join(left_out)),
             )
         if not setup.shuffled and setup.episodes < len(setup.candidates):
             logger.warning(

@@ -42,6 +42,7 @@ class EvalModel:
         self._policy: Policy | None = None
         self._failure: AgentGymError | None = None
         self._count_seen: Callable[..., int | None] | None = None
+        self._trained_options: Mapping[str, set[str]] = {}
         self._facts: dict[str, Any] = {}
         self._digests = _digests_of(own) if own else {}
         self._is_custom = own is not None or names_a_class(entry)
@@ -71,6 +72,7 @@ class EvalModel:
             elif hasattr(policy, "describe"):
                 self._facts = policy.describe()
                 self._count_seen = self._facts.pop("count_seen", None)
+                self._trained_options = self._facts.pop("trained_options", {})
             self._policy = policy
         return self._policy
 
@@ -92,6 +94,11 @@ class EvalModel:
         return ModelInfo(
             label=self.label, name=entry.name, digests=sorted(self._digests.items()), **facts
         )
+
+    def options_left_out(self, task: EvalTask) -> list[str]:
+        """Those that its run gave this environment, and that the task leaves at their defaults."""
+        trained = self._trained_options.get(task.setup.env, set())
+        return sorted(trained - {*task.options, "split", "runtime"})
 
     def seen_in_training(self, task: EvalTask) -> int | None:
         """Known only for a model that was trained here."""

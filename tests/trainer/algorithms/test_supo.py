@@ -21,8 +21,9 @@ from agentgym_train.data import demonstrations
 from agentgym_train.data.batch import Batch
 from agentgym_train.data.renderer import Renderer
 from agentgym_train.learner.learner import Scores, StepReport
+from agentgym_train.run.preflight.checks import check_algorithm
 from agentgym_train.sampling.local import Sampler
-from support import ROOT, SCRIPT, Says, close, play
+from support import GAME, ROOT, SCRIPT, Says, close, play
 from support.models import (
     gradient,
     make_learner,
@@ -229,7 +230,7 @@ def test_evaluation_may_allow_more_summaries_and_a_run_remembers_its_context(qui
     again = agentgym.evaluate(RECALL, tmp_path, episodes=2, options=options)
     assert again.model_dump(mode="json") == summary["after"]
     changed = agentgym.evaluate(RECALL, tmp_path, episodes=1, options=options, context="window")
-    assert changed.context == {"name": "window", "tokens": 100, "reserve": 20}
+    assert changed.context == {"name": "window", "tokens": 131, "reserve": 30}
 
 
 @pytest.mark.slow
@@ -306,3 +307,19 @@ def test_a_small_penalty_of_the_context_is_a_small_advantage():
     assert advantages("memory_overflow") == pytest.approx(0.005 / 0.25, rel=1e-3)
     assert advantages("memory_overflow", min_std=0) == pytest.approx(0.5**0.5, rel=1e-3)
     assert advantages("speed") == pytest.approx(0.5**0.5, rel=1e-3)
+
+
+def test_a_mask_with_no_memory_to_mask_is_refused():
+    masked = {"algorithm.mask_memory": True}
+    check_algorithm(load_config("supo", masked))
+    with pytest.raises(AgentGymError, match="context=full has no turns of memory"):
+        check_algorithm(load_config("quickstart", masked))
+
+
+def test_an_evaluation_says_which_options_of_the_run_it_leaves_out(quick, tmp_path, caplog):
+    options = {"high": 3, "low": 2}
+    agentgym.train("grpo", {**quick, "env.options": options}, updates=0, out=tmp_path)
+    agentgym.evaluate(GAME, str(tmp_path), options=options, episodes=1)
+    assert "its run set" not in caplog.text
+    agentgym.evaluate(GAME, str(tmp_path), options={"high": 4}, episodes=1)
+    assert "its run set low." in caplog.text

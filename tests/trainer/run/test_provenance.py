@@ -21,7 +21,7 @@ def test_a_stored_run_keeps_the_group_that_its_release_gave_it(name):
 
 
 def test_a_newer_setting_makes_another_group_and_a_seed_does_not():
-    changes = {"algorithm.mask_memory": True, "context.teacher": "format", "stop.episodes": 9}
+    changes = {"algorithm.mask_memory": True, "context.teacher": "informed", "stop.episodes": 9}
     groups = [group_of(load_config("supo", {key: value})) for key, value in changes.items()]
     plain = [group_of(load_config("supo", {"seed": seed})) for seed in (0, 1)]
     assert len({*groups, *plain}) == 4

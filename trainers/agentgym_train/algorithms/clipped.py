@@ -72,7 +72,14 @@ class Clipped(Algorithm):
 
     @classmethod
     def check(cls, config: Config) -> None:
-        loss = getattr(config.algorithm, "loss", "ppo")
+        settings, context = config.algorithm, config.context.name
+        assert isinstance(settings, Clipped.Settings)
+        if settings.mask_memory and context in ("full", "latest", "window"):
+            raise AgentGymError(
+                f"algorithm.mask_memory would change nothing, as context={context} has no turns "
+                "of memory. Those of summary, overwrite and indexed can be masked."
+            )
+        loss = settings.loss
         replacements = {
             f"{cls.__name__}.policy_loss": cls.policy_loss is not Clipped.policy_loss,
             "the method's token_loss": Hooks(config.method).has("token_loss"),

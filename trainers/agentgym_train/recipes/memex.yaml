@@ -4,6 +4,7 @@ env:
   options: {length: 2, lines: 3, early: 0.5}
 context:
   name: indexed
+  max_summaries: null # The teacher compresses at random, so a long task would meet any limit.
 warmup:
   episodes: 270
 algorithm:

@@ -43,6 +43,7 @@ class DescribedSampler(Sampler):
         if state is None:
             return facts
         facts["count_seen"], config = functools.partial(count_seen, name), state.config
+        facts["trained_options"] = {env.id: set(env.options) for env in config.sources().values()}
         if state.is_merged:  # Its method is not known, so it is no seed of a group.
             return facts
         return {**facts, "group": group_of(config), "training_seed": config.seed}
