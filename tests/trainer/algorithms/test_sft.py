@@ -114,6 +114,7 @@ def test_the_rate_of_a_warm_up_can_fall(quick, tmp_path, monkeypatch, decay, sha
     assert rates == pytest.approx([0.001 * share for share in shares])
 
 
+@pytest.mark.model
 def test_an_answer_that_random_notes_have_lost_is_not_imitated():
     options = {"length": 6, "lines": 3, "facts": 3, "digits": 6, "early": 0.2}
     context = {"name": "summary", "tokens": 240, "teacher": "format", "instruction": "Now."}
