@@ -9,7 +9,6 @@ from typing import Any
 import agentgym
 from agentgym.episodes.metrics import Result
 from agentgym_train.sweep.scores import Seeds, difference, estimate, over_seeds
-from agentgym_train.sweep.table import SweepTable
 from comparisons import cooking_start
 from comparisons.cooking_start import CONTEXTS, ENV, GAME, RELABELLED
 from comparisons.declaration import Settings, grid
@@ -33,7 +32,7 @@ class Memory:
     forget: str
     updates: int
     chosen: Mapping[str, Settings]
-    """For each arm that `--tune` runs, the point of the grid that it picked."""
+    """The arms, each with the point of the grid that `--tune` picked."""
 
     @property
     def settings(self) -> Settings:
@@ -47,12 +46,8 @@ class Memory:
 
     @property
     def arms(self) -> dict[str, Settings]:
-        return {
-            self.name: {"context": self.context},
-            "masked": {"context": self.context, "algorithm.mask_memory": True},
-            "window": {"context": CONTEXTS["window"]},
-            "full": {"context": CONTEXTS["full"]},
-        }
+        arms = {name: {"context": CONTEXTS.get(name, self.context)} for name in self.chosen}
+        return arms | {"masked": {"context": self.context, "algorithm.mask_memory": True}}
 
 
 SUPO = Memory(
@@ -63,27 +58,30 @@ SUPO = Memory(
     updates=14,
     chosen={"supo": GRID[1], "masked": GRID[0], "window": GRID[1], "full": GRID[1]},
 )
-MEMEX = Memory(
+MEMEX = Memory(  # SUPO's has the window and the full history on the same games.
     "memex",
     cooking_start.MEMEX,
     cooking_start.memex_start,
     forget="archive",
-    updates=16,
+    updates=22,
     chosen={"memex": GRID[1], "masked": GRID[0]},
 )
 METHODS = {each.name: each for each in (SUPO, MEMEX)}
 
 
 def tune(runner: Runner, memory: Memory) -> dict[str, Any]:
-    variants = {name: {**_arm(memory, name), "tune": GRID} for name in memory.chosen}
-    settings = {**memory.settings, "eval.episodes": 64, **_scored_on("dev")}
+    variants = {name: {**arm, "tune": GRID} for name, arm in memory.arms.items()}
+    settings = _settings(memory, "dev", episodes=64)
     mode = {"tune_seeds": list(TUNING_SEEDS), "tune_only": True}
     table = runner.sweep(f"{memory.name}-tuning", settings, variants=variants, **mode)
     return {"chosen": chosen_points(table), "grid": table.tuning()}
 
 
 def compare(runner: Runner, memory: Memory) -> dict[str, Any]:
-    arms = {each.variant.name: each for each in _trained(runner, memory).variants}
+    variants = {name: {**arm, **memory.chosen[name]} for name, arm in memory.arms.items()}
+    settings = {**_settings(memory, "test", EPISODES), "eval.halves": []}
+    table = runner.sweep(memory.name, settings, variants=variants, seeds=list(SEEDS))
+    arms = {each.variant.name: each for each in table.variants}
     method, masked = arms[memory.name], arms["masked"]
     lead = plain(difference(method, masked, "success_rate"), 100)
     emptied = [
@@ -103,7 +101,8 @@ def compare(runner: Runner, memory: Memory) -> dict[str, Any]:
         },
         "lengths": {
             f"{name}, {length}": _at_length(arms[name], delay)
-            for name in (memory.name, "full")
+            for name in arms
+            if name in (memory.name, "full")
             for length, delay in DELAYS.items()
         },
     }
@@ -124,22 +123,13 @@ def describe(result: Mapping[str, Any]) -> str:
     return "\n".join([*lines, f"The target of {TARGET} is {'met' if result['met'] else 'missed'}."])
 
 
-def _arm(memory: Memory, name: str) -> Settings:
-    """Memex's start has had no window or full history lately, so those arms take SUPO's."""
-    start = memory.start if name in memory.chosen else SUPO.start
-    return {"model": str(start()), **memory.arms[name]}
-
-
-def _trained(runner: Runner, memory: Memory) -> SweepTable:
-    points = {**SUPO.chosen, **memory.chosen}
-    variants = {name: {**_arm(memory, name), **points[name]} for name in memory.arms}
-    more = {"eval.episodes": EPISODES, "eval.halves": [], **_scored_on("test")}
-    settings = {**memory.settings, **more}
-    return runner.sweep(memory.name, settings, variants=variants, seeds=list(SEEDS))
-
-
-def _scored_on(split: str) -> Settings:
-    return {f"eval.sets.{split}.options": {"split": split, "wrapper": None}}
+def _settings(memory: Memory, split: str, episodes: int) -> Settings:
+    return {
+        "model": str(memory.start()),
+        **memory.settings,
+        "eval.episodes": episodes,
+        f"eval.sets.{split}.options": {"split": split, "wrapper": None},
+    }
 
 
 def _evaluate(
