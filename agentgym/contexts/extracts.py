@@ -72,15 +72,19 @@ def index_to_recall(
     action: str, shown: Sequence[Message], archive: Mapping[str, str]
 ) -> str | None:
     """The entry that holds the most words of `action` that the context lacks."""
-    missing = _words(action).difference(*(_words(message.content) for message in shown))
+    missing = _not_shown(action, shown)
     held = {index: len(missing & _words(archive[index])) for index in unread(shown, archive)}
     return max(held, key=held.__getitem__) if any(held.values()) else None
 
 
 def uses_lost_word(action: str, earlier: Sequence[Message], shown: Sequence[Message]) -> bool:
     """One that an `earlier` observation had, and that is no longer `shown`."""
-    missing = _words(action).difference(_COMMON, *(_words(each.content) for each in shown))
+    missing = _not_shown(action, shown) - _COMMON
     return any(missing & _words(each.content) for each in earlier if each.role != "assistant")
+
+
+def _not_shown(action: str, shown: Sequence[Message]) -> set[str]:
+    return _words(action).difference(*(_words(message.content) for message in shown))
 
 
 def _ranked(task: Sequence[Message], shown: Sequence[Message]) -> list[tuple[int, str]]:

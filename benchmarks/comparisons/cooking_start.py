@@ -54,7 +54,6 @@ MEMEX = {**CONTEXTS["indexed"], "threshold": 130}
 """It warns later, so that there are fewer blocks to choose among."""
 MEMEX_EPISODES, MEMEX_STEPS = 4500, 2500
 _VERB = re.compile(f"^ *(?:{'|'.join((*CUTS, *COOKERS))}) the ", re.MULTILINE)
-_FILES = __file__, relabelled.__file__, random_notes.__file__
 
 
 class _Teacher(ExpertPolicy):
@@ -82,7 +81,8 @@ def starting_model() -> Path:
         network.config.max_position_embeddings = 2048
         return _fitted(network, tokenizer, transcripts, STEPS)
 
-    return tiny_model.cached([Path(file).read_text() for file in _FILES], build)
+    files = __file__, relabelled.__file__, random_notes.__file__
+    return tiny_model.cached([Path(file).read_text() for file in files], build)
 
 
 def memex_start() -> Path:

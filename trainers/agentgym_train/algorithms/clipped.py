@@ -72,8 +72,7 @@ class Clipped(Algorithm):
 
     @classmethod
     def check(cls, config: Config) -> None:
-        settings, context = config.algorithm, config.context.name
-        assert isinstance(settings, Clipped.Settings)
+        settings, context = config.algorithm_as(Clipped.Settings), config.context.name
         if settings.mask_memory and context in ("full", "latest", "window"):
             raise AgentGymError(
                 f"algorithm.mask_memory would change nothing, as context={context} has no turns "
