@@ -34,6 +34,9 @@ ENTRYPOINT_SECONDS = 3
 """For an image's ENTRYPOINT to come to its command. One that is itself a server never does."""
 _KILL_POLLS = 20
 _DISK_POLL_SECONDS = 0.25
+_DISK_MEASURE_SECONDS = 5
+_DISK_MEASURE_SHARE = 0.02
+"""Of an episode's time, the most that goes to measuring its files for no reason."""
 _MIN_FREE_BYTES = 2**26
 _REAPER_LABEL = "agentgym.reaper"
 _calls = threading.BoundedSemaphore(8)
@@ -281,17 +284,23 @@ class TaskContainer:
         return [*own, *_AFTER_ENTRYPOINT] if own and own != [""] else []
 
     async def _watch_disk(self) -> None:
-        """Measuring is slow, so it waits until the disk has lost enough to pass the limit."""
+        """Measuring is slow, so it is done once the disk has lost enough to pass the limit.
+
+        It is also done now and then, since what other programs delete hides that loss.
+        """
         room, free = self._disk_bytes, _free_bytes()
+        due = time.monotonic() + _DISK_MEASURE_SECONDS
         while not self.is_over_disk:
             await asyncio.sleep(_DISK_POLL_SECONDS)
             before, free = free, _free_bytes()
             room -= max(0, before - free)
-            if room < 0:
+            if (began := time.monotonic()) > due or room < 0:
                 with contextlib.suppress(ContainerError, OSError):  # It is tried again.
                     used = await self._ask(self._used_bytes)
                     room = max(self._disk_bytes - used, self._disk_bytes // 16)
                     self.is_over_disk = used > self._disk_bytes
+                took = time.monotonic() - began
+                due = began + max(_DISK_MEASURE_SECONDS, took / _DISK_MEASURE_SHARE)
         with contextlib.suppress(ContainerError, OSError):
             await self._ask(lambda api: api.kill(self.name))
 

@@ -51,9 +51,12 @@ def test_using_up_the_processes_is_scored(image):
         assert finish(env)[0] == 0
 
 
-def test_filling_the_disk_is_scored(image):
-    with started(shell={"disk_mb": 8}) as env:
-        command = "for n in 1 2 3 4; do head -c 9M /dev/zero >$n; done; sleep 9"
+@pytest.mark.parametrize("others_delete_as_much", [False, True])
+def test_filling_the_disk_is_scored(image, monkeypatch, others_delete_as_much):
+    if others_delete_as_much:
+        monkeypatch.setattr("agentgym_tools.terminal.container._free_bytes", lambda: 2**34)
+    with started(shell={"disk_mb": 8, "seconds": 120}) as env:
+        command = "for n in 1 2 3 4; do head -c 9M /dev/zero >$n; done; sleep 110"
         observation, reward, _, truncated, info = env.step(f"<bash>{command}</bash>")
     assert "limit on disk" in observation.text
     assert (reward, truncated, info["success"]) == (0, True, False)
