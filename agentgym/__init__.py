@@ -11,6 +11,7 @@ from agentgym.episodes.files import read_episodes
 from agentgym.episodes.metrics import Result
 from agentgym.errors import AgentGymError, ForkError
 from agentgym.evaluation.api import evaluate, evaluate_suite
+from agentgym.evaluation.collection import collect
 from agentgym.evaluation.report import Report
 from agentgym.policies.actor import Actor
 from agentgym.policies.base import Policy, Reply, Request
@@ -45,6 +46,7 @@ __all__ = [
     "Toolset",
     "Turn",
     "Wrapper",
+    "collect",
     "compare",
     "evaluate",
     "evaluate_suite",

@@ -8,7 +8,17 @@ from typing import Annotated
 
 import typer
 
-from agentgym.cli import environment, evaluate, installed, merge, play, results, sweep, train
+from agentgym.cli import (
+    collect,
+    environment,
+    evaluate,
+    installed,
+    merge,
+    play,
+    results,
+    sweep,
+    train,
+)
 from agentgym.cli.terminal import TakesSet, TakesSettings, printable
 from agentgym.errors import AgentGymError
 from agentgym.util.redaction import redact_error
@@ -22,6 +32,7 @@ app.command("train", cls=TakesSettings)(train.train)
 app.command("sweep", cls=TakesSettings)(sweep.sweep)
 app.command("merge")(merge.merge)
 app.command("eval", cls=TakesSet)(evaluate.evaluate)
+app.command("collect", cls=TakesSet)(collect.collect)
 app.command("verify")(results.verify)
 app.command("compare")(results.compare)
 app.command("leaderboard")(results.leaderboard)

@@ -36,6 +36,23 @@ def _many(metavar: str, about: str) -> Any:
     return typer.Option(metavar=metavar, help=f"{about} Repeatable.")
 
 
+MODELS = "A name, a folder, a run, models.yaml[:NAME], file.py:Class, random or expert."
+SamplingOption = Annotated[
+    list[str] | None, _many("KEY=VALUE", "Such as temperature=0 or choices=false.")
+]
+ContextOption = Annotated[
+    list[str] | None,
+    _many("NAME or KEY=VALUE", "Such as window, summary or file.py:Class; or tokens=2048."),
+]
+MaxCostOption = Annotated[
+    float | None, typer.Option(min=0, help="Stop at this cost, in the currency of the prices.")
+]
+
+
+def parse_context(given: Sequence[str] | None) -> dict[str, Any]:
+    return parse_assignments(each if "=" in each else f"name={each}" for each in given or ())
+
+
 def evaluate(
     target: Annotated[
         str,
@@ -44,12 +61,7 @@ def evaluate(
             help="An id from `agentgym list`, file.py:Class, smoke, core, published or suite.yaml.",
         ),
     ],
-    model: Annotated[
-        list[str],
-        _many(
-            "MODEL", "A name, a folder, a run, models.yaml[:NAME], file.py:Class, random or expert."
-        ),
-    ],
+    model: Annotated[list[str], _many("MODEL", MODELS)],
     episodes: Annotated[
         int | None, typer.Option(min=1, help="For each environment: 100, or the suite's.")
     ] = None,
@@ -58,13 +70,8 @@ def evaluate(
     ] = None,
     seed: int | None = None,
     options: SetOption = None,
-    sampling: Annotated[
-        list[str] | None, _many("KEY=VALUE", "Such as temperature=0 or choices=false.")
-    ] = None,
-    context: Annotated[
-        list[str] | None,
-        _many("NAME or KEY=VALUE", "Such as window, summary or file.py:Class; or tokens=2048."),
-    ] = None,
+    sampling: SamplingOption = None,
+    context: ContextOption = None,
     limits: LimitsOption = None,
     only: Annotated[list[str] | None, _many("NAME", "An entry or family of the suite.")] = None,
     data: DataOption = None,
@@ -74,9 +81,7 @@ def evaluate(
     held_out: Annotated[
         bool, typer.Option("--held-out", help="Only the tasks that training holds out by default.")
     ] = False,
-    max_cost: Annotated[
-        float | None, typer.Option(min=0, help="Stop at this cost, in the currency of the prices.")
-    ] = None,
+    max_cost: MaxCostOption = None,
     out: Annotated[
         Path | None, typer.Option(help="Keep the results here. The same command then resumes.")
     ] = None,
@@ -107,7 +112,7 @@ def evaluate(
             seed=seed,
             options=parse_options(options),
             sampling=parse_assignments(sampling or ()),
-            context=parse_assignments(c if "=" in c else f"name={c}" for c in context or ()),
+            context=parse_context(context),
             limits=parse_assignments(limits or ()),
             only=only or (),
             data=data,

@@ -97,13 +97,7 @@ def evaluate_suite(
     refuse_while_loading("agentgym.evaluate")
     changes: dict[str, Any] = {"round_robin": True} if round_robin else {}
     changes |= {"held_out": True} if held_out else {}
-    for name, count in {"episodes": episodes, "repeats": repeats}.items():
-        if count is not None:
-            if not isinstance(count, numbers.Integral) or count < 1:
-                raise AgentGymError(f"{name} must be a whole number above 0, not {count!r}.")
-            changes[name] = int(count)
-    if max_cost is not None and not 0 <= max_cost < math.inf:
-        raise AgentGymError(f"max_cost must be 0 or more, not {max_cost!r}.")
+    changes |= check_counts({"episodes": episodes, "repeats": repeats}, max_cost)
     validate(Limits, limits or {})
     if save_file := _path(save):
         check_can_save(save_file, force)
@@ -120,9 +114,8 @@ def evaluate_suite(
             check_cap_covers_actors(task)
         if out is not None:
             check_can_be_recorded(task)
-    strategy = context or {} if isinstance(context, Mapping | None) else {"name": context}
     models = [models] if isinstance(models, str | os.PathLike) else models
-    loaded = load_models(models, sampling or {}, strategy)
+    loaded = load_models(models, sampling or {}, context)
     if save is not None and len(tasks) * len(loaded) > 1:
         raise AgentGymError("--save is for one model in one environment. Use --out.")
     reports = Reports()
@@ -137,6 +130,17 @@ def evaluate_suite(
                 report.result._episode_table = job.episode_table()
             reports.append(report)
     return reports
+
+
+def check_counts(counts: Mapping[str, int | None], max_cost: float | None) -> dict[str, int]:
+    """Returns those that are given."""
+    given = {name: count for name, count in counts.items() if count is not None}
+    for name, count in given.items():
+        if not isinstance(count, numbers.Integral) or count < 1:
+            raise AgentGymError(f"{name} must be a whole number above 0, not {count!r}.")
+    if max_cost is not None and not 0 <= max_cost < math.inf:
+        raise AgentGymError(f"max_cost must be 0 or more, not {max_cost!r}.")
+    return {name: int(count) for name, count in given.items()}
 
 
 def check_can_save(file: Path, force: bool) -> None:

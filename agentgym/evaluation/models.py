@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from agentgym.contexts.base import Context
 from agentgym.contexts.loading import overlay, read_context
 from agentgym.errors import AgentGymError
 from agentgym.evaluation.fingerprint import Digests
@@ -111,8 +112,11 @@ class EvalModel:
 
 
 def load_models(
-    models: Iterable[Model], sampling: Mapping[str, Any], context: Mapping[str, Any]
+    models: Iterable[Model],
+    sampling: Mapping[str, Any],
+    strategy: str | type[Context] | Mapping[str, Any] | None,
 ) -> list[EvalModel]:
+    context = strategy or {} if isinstance(strategy, Mapping | None) else {"name": strategy}
     found = []
     for model in models:
         if isinstance(model, str | os.PathLike):

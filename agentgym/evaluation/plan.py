@@ -68,7 +68,9 @@ def initial_setup(name: str, entry: Entry, suite: str | None, seed: int) -> Setu
     )
 
 
-async def prepare(setup: Setup, entry: Entry, data: Path | None) -> EvalTask:
+async def prepare(
+    setup: Setup, entry: Entry, data: Path | None, for_training: bool = False
+) -> EvalTask:
     """Builds the environment, and so refuses a bad id, option or file before any model loads."""
     limits = validate(Limits, entry.limits)
     files = {
@@ -78,7 +80,7 @@ async def prepare(setup: Setup, entry: Entry, data: Path | None) -> EvalTask:
     }
     options = {**files, **entry.options}
     served = is_server(options.get("runtime"))  # A server has chosen its options already.
-    if "split" not in options:
+    if "split" not in options and not for_training:
         options = await with_test_split(entry.env, options)
     if not served and entry.round_robin and takes_option(entry.env, "opponent"):
         options.setdefault("opponent", "self")
@@ -91,6 +93,8 @@ async def prepare(setup: Setup, entry: Entry, data: Path | None) -> EvalTask:
             f"evaluate {entry.env} outside the suite."
         )
     numbers = _numbers(entry.rows, options) if entry.rows else None
+    if for_training:
+        numbers = await _training_tasks(entry.env, options)
     if entry.held_out and count:
         numbers = await _held_out(entry.env, options, numbers)
     if count == 0 or numbers == []:
@@ -200,6 +204,20 @@ async def _held_out(env_id: str, options: Mapping[str, Any], rows: list[int] | N
     if not held:
         raise AgentGymError(f"{env_id} has too few tasks, or sources of tasks, to hold any out.")
     return held if rows is None else sorted({*held} & {*rows})
+
+
+async def _training_tasks(env_id: str, options: Mapping[str, Any]) -> list[int] | None:
+    """Those that a run draws from by default. None if the seed makes the task."""
+    if (split := options.get("split")) not in (None, "train"):
+        raise AgentGymError(f"Only training tasks are collected, so split cannot be {split}.")
+    tasks = await list_tasks(env_id, options)
+    if len(tasks.groups) < 2:
+        return None
+    tested = await list_tasks(env_id, await with_test_split(env_id, options))
+    reserved = tasks.having(tested.keys_of())
+    if len(reserved) == tasks.count:  # It has no test split of its own.
+        reserved = set(tasks.held_out())
+    return [number for number in range(tasks.count) if number not in reserved]
 
 
 async def evaluation_specs(

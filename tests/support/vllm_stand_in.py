@@ -76,6 +76,8 @@ class StandIn:
                 return refusal
             case "/inference/v1/generate":
                 return 200, self.generate(body)
+            case "/v1/completions" if "prompt_logprobs" in body:
+                return 200, {"choices": [self.score(body)]}
             case "/v1/completions":
                 return 200, {"choices": [self.complete(body)]}
         return 200, {}
@@ -127,6 +129,13 @@ class StandIn:
             )
         ]
         return {"choices": [{"logprobs": {"content": content}}], "prompt_token_ids": prompt}
+
+    @torch.no_grad()
+    def score(self, body):
+        ids = body["prompt"]
+        rows = self.models[body["model"]](torch.tensor([ids])).logits[0].log_softmax(1)
+        known = [{t: {"logprob": float(row[t])}} for t, row in zip(ids[1:], rows, strict=False)]
+        return {"prompt_logprobs": [None, *known]}
 
     @torch.no_grad()
     def complete(self, body, pixels=None):

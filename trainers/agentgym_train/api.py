@@ -40,8 +40,10 @@ def train(
 
     from agentgym_train.run.preflight import memory
     from agentgym_train.run.preflight.checks import check_algorithm
+    from agentgym_train.run.teacher_run import teacher_config
 
     check_algorithm(state.config)
+    teacher_config(state.config)
     return memory.report(state.config, "hardware" in overrides, is_resumed=bool(last))
 
 
@@ -51,11 +53,19 @@ def run(state: RunState, folder: RunFolder, last: Path | None) -> dict[str, Any]
     from agentgym_train.run.base_model import stand_alone
     from agentgym_train.run.inputs import input_digests, resumed, stored_inputs
     from agentgym_train.run.preflight.checks import check_run
+    from agentgym_train.run.teacher_run import teacher_config, train_teacher
     from agentgym_train.run.worker import TrainWorker
     from agentgym_train.sampling.vllm.launch import server_urls
     from agentgym_train.trainer import run_rank_zero
 
     config = state.config
+    if teacher := teacher_config(config):
+        check_run(state, is_resumed=bool(last))  # Or a slip would show only after that training.
+        try:
+            with folder.locked():
+                train_teacher(teacher, state, folder, run)
+        except KeyboardInterrupt:
+            raise _stopped("The teacher's training was stopped", folder) from None
     holdout, examples = check_run(state, is_resumed=bool(last))
     state.inputs = resumed(stored_inputs(state, folder.path), input_digests(config))
     with ExitStack() as cleanup:
@@ -78,13 +88,15 @@ def run(state: RunState, folder: RunFolder, last: Path | None) -> dict[str, Any]
             finished = run_sync(run_rank_zero(state, worker, folder, holdout, examples, urls, stop))
         if not finished:
             saved = folder.last_checkpoint()
-            raise KeyboardInterrupt(
-                f"{f'Saved {saved.name}' if saved else 'Nothing was learned yet'}. Go on with: "
-                f"agentgym train --out {shlex.quote(str(folder.path))} --resume"
-            )
+            raise _stopped(f"Saved {saved.name}" if saved else "Nothing was learned yet", folder)
         summary = state.summary()
         folder.write_summary(summary)
     return summary
+
+
+def _stopped(outcome: str, folder: RunFolder) -> KeyboardInterrupt:
+    command = f"agentgym train --out {shlex.quote(str(folder.path))} --resume"
+    return KeyboardInterrupt(f"{outcome}. Go on with: {command}")
 
 
 def trained_context(name: str, is_replaced: bool) -> dict[str, Any]:

@@ -147,7 +147,7 @@ class Trainer:
         if self.config.algorithm.needs_reference:
             write_reference(self.folder.reference_file, await worker.call(worker.weights))
         if played := await self.algorithm.start(self.collector):
-            worker.forward.forget_policy_states()
+            worker.forget_states()
             self.monitor.selection(played)
         await worker.call(worker.share_algorithm_state)
 

@@ -27,6 +27,17 @@ LOSS_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
+def batch_of(rows: Sequence[Row]) -> tuple[Batch, list[float]]:
+    """With the advantage of each of its targets, which is that of the target's turn."""
+    batch = Batch()
+    for row in rows:
+        batch.add_episode(row.episode, row.player)
+    advantages: list[float] = []
+    for first, indices in batch.turns():
+        advantages += [rows[first.row].advantages[first.turn]] * len(indices)
+    return batch, advantages
+
+
 class Clipped(Algorithm):
     """Off policy, the ratio is clipped around the *proximal* policy, which is the learner's as the
     update began. A truncated importance weight covers the way from there to what sampled.
@@ -102,13 +113,7 @@ class Clipped(Algorithm):
         self, rows: Sequence[Row], lr: float, number: int, masked_rows: Sequence[int] = ()
     ) -> Metrics:
         """One step, in which each token has the advantage of its turn."""
-        batch = Batch()
-        for row in rows:
-            batch.add_episode(row.episode, row.player)
-        advantages: list[float] = []
-        for first, indices in batch.turns():
-            advantages += [rows[first.row].advantages[first.turn]] * len(indices)
-        return self.step(batch, advantages, lr, number, masked_rows=masked_rows)
+        return self.step(*batch_of(rows), lr, number, masked_rows=masked_rows)
 
     def minibatches(self, groups: Sequence[Sequence[T]], number: int) -> Iterator[list[T]]:
         """The rows of each step. Groups stay whole, as their episodes share the most tokens."""
@@ -151,7 +156,8 @@ class Clipped(Algorithm):
             places = zip(*map(batch.targets.column, ("row", "turn")), strict=True)
             acts = [batch.episodes[n].turns[turn].kind == "action" for n, turn in places]
             weights *= weights.new_tensor(acts)
-        reference = self.learner.logprobs(batch, self.reference) if self.reference else None
+        has_kl = self.reference and (settings.kl or settings.log_kl)
+        reference = self.learner.logprobs(batch, self.reference) if has_kl else None
         old_logp, cap = self._old_logprobs(batch, sampled_logp), self._cap
         whole_loss, slopes = 0.0, None
         if type(self).policy_loss is not Clipped.policy_loss:

@@ -17,7 +17,12 @@ from agentgym.errors import AgentGymError
 from agentgym_train.algorithms.base import Algorithm, AlgorithmState
 from agentgym_train.config.settings import Config
 from agentgym_train.data.batch import Batch
-from agentgym_train.data.demonstrations import Demonstration, reply_paths, stored_episodes
+from agentgym_train.data.demonstrations import (
+    Demonstration,
+    rendered_alike,
+    reply_paths,
+    stored_episodes,
+)
 from agentgym_train.data.pictures import Picture, hold_all
 from agentgym_train.data.renderer import Renderer
 from agentgym_train.data.tree import shared_length
@@ -64,6 +69,12 @@ class Side(NamedTuple):
     player: int
     steps: list[Transition]
 
+    @property
+    def has_won(self) -> bool:
+        """In self-play, an episode's `success` speaks of only one player."""
+        episode, is_alone = self.episode, len(self.episode.players) == 1
+        return episode.success if is_alone else episode.total_reward(self.player) > 0
+
 
 class ReplayBuffer:
     """Keeps the newest episodes whose turns fit in `capacity`, and always at least one."""
@@ -98,6 +109,7 @@ class ReplayBuffer:
 
     def _with_tokens(self, episode: Episode) -> Episode:
         """A checkpoint takes an episode with none for one that held a secret, and leaves it out."""
+        episode = rendered_alike(episode, self.renderer)
         if any(turn.tokens for turn in episode.turns):
             return episode
         for player in episode.players:

@@ -26,10 +26,13 @@ ALGORITHMS = {
     "arpo-replay": "agentgym_train.algorithms.arpo_replay:ReplayARPO",
     "gigpo": "agentgym_train.algorithms.gigpo:GiGPO",
     "digirl": "agentgym_train.algorithms.digirl:DigiRL",
+    "filtered-bc": "agentgym_train.algorithms.filtered_bc:FilteredBC",
+    "distill": "agentgym_train.algorithms.distill:Distill",
     "spiral": "agentgym_train.algorithms.spiral:SPIRAL",
     "refuel": "agentgym_train.algorithms.refuel:REFUEL",
 }
 """Short names. Each stands for a reference, as a user would write it."""
+OTHER_MODELS = ("encoder", "teacher")
 
 
 class DifficultySettings(Settings):
@@ -75,6 +78,11 @@ class AlgorithmSettings(Settings):
     def needs_reference(self) -> bool:
         return False
 
+    @property
+    def teacher_to_train(self) -> dict[str, Any] | None:
+        """If the run first trains a teacher: how that one's settings differ from its own."""
+        return None
+
     def plays_before(self, update: int) -> bool:
         """An offline update learns from stored episodes alone. Updates count from 1."""
         return True
@@ -85,11 +93,16 @@ class AlgorithmSettings(Settings):
         return self.entropy_bonus * max(0.0, 1 - faded)
 
     def path(self, key: str) -> str | None:
-        """The run looks after two settings that an algorithm may have: `offline` names episodes
-        that it learns from, and `encoder` a second model.
+        """The run looks after some settings that an algorithm may have: `offline` names episodes
+        that it learns from, and `encoder` and `teacher` further models.
         """
         value = getattr(self, key, None)
         return value if isinstance(value, str) else None
+
+    @property
+    def models(self) -> dict[str, str]:
+        """Its further models, by their settings. A run's copy of one has the setting's name."""
+        return {key: name for key in OTHER_MODELS if (name := self.path(key))}
 
 
 class StoredSettings(AlgorithmSettings):

@@ -61,14 +61,12 @@ def read(settings: WarmupSettings) -> list[Episode | Conversation]:
 def tokenize(examples: Sequence[Episode | Conversation], renderer: Renderer) -> list[Demonstration]:
     demonstrations, too_long = [], 0
     for example in examples:
-        turns = (
-            [turn for p in example.players for turn in _as_sampled(example, p, renderer)]
-            if isinstance(example, Episode)
-            else _from_text(
-                ((example.messages[:i], example.messages[i : i + 2]) for i in example.replies),
-                renderer,
-            )
-        )
+        if isinstance(example, Episode):
+            episode = rendered_alike(example, renderer)
+            turns = [turn for p in episode.players for turn in _as_sampled(episode, p, renderer)]
+        else:
+            said = example.messages
+            turns = _from_text(((said[:i], said[i : i + 2]) for i in example.replies), renderer)
         fitting = [turn for turn in turns if len(turn.path) <= renderer.max_context]
         too_long += len(turns) - len(fitting)
         demonstrations += [fitting] if fitting else []
@@ -98,6 +96,19 @@ def _cannot_be_known(episode: Episode, turn: Turn) -> bool:
     if episode.context.get("teacher") != "format" or turn.kind != "action":
         return False
     return uses_lost_word(turn.action, episode.messages[: turn.message], episode.shown(turn))
+
+
+def rendered_alike(episode: Episode, renderer: Renderer) -> Episode:
+    """Without its ids, unless they are of the prompts that this run's policy will be given.
+
+    Another run may share the tokenizer, and still have another rendering or system prompt.
+    """
+    first = episode.turns[0] if episode.turns else None
+    if first and first.tokens and first.tokens.tokenizer == renderer.fingerprint:
+        if first.tokens.context == renderer.prompt(episode.shown(first)).ids:
+            return episode
+    turns = [turn.model_copy(update={"tokens": None}) for turn in episode.turns]
+    return episode.model_copy(update={"turns": turns})
 
 
 def reply_paths(episode: Episode, player: int, renderer: Renderer) -> Demonstration:

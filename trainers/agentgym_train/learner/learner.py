@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -49,7 +50,11 @@ class Learner:
     def __init__(self, forward: Forward, settings: OptimizerSettings) -> None:
         self.forward, self.model, self.settings = forward, forward.model, settings
         self.ranks = self.model.ranks
-        self.optimizer = Optimizer(self.model.trainable, settings)
+
+    @cached_property
+    def optimizer(self) -> Optimizer:
+        """A model that only scores has none."""
+        return Optimizer(self.model.trainable, self.settings)
 
     def step(
         self, batch: Batch, loss: Loss, lr: float, probe_loss: ProbeLoss | None = None

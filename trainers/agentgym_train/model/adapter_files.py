@@ -8,8 +8,8 @@ from agentgym_train.config.moved_files import find_moved
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
-BASE, ENCODER = "base", "encoder"
-"""The folders in which a run keeps the models that it took from another run or an adapter."""
+BASE = "base"
+"""The folder in which a run keeps a model that it took from another run or an adapter."""
 ORIGIN_FILE = "origin.json"
 """Marks a run's own copy of a model, and says where that came from."""
 _KEY = "base_model_name_or_path"

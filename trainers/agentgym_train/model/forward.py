@@ -37,6 +37,10 @@ class Forward(Protocol):
     def forget_policy_states(self) -> None:
         """Drop all that the trainable layers computed."""
 
+    @property
+    def holds_images(self) -> bool:
+        """Whether states over images outlast a change of weights."""
+
     def fresh(self) -> "Forward":
         """The same model with an empty cache."""
 

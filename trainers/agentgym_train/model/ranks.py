@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from agentgym.errors import AgentGymError
 
 T = TypeVar("T")
+R = TypeVar("R")
 # The other ranks wait here for as long as the first one samples.
 _PATIENCE = timedelta(days=30)
 
@@ -65,10 +66,8 @@ class Ranks:
                 dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), source, self._group)
         return bytes(buffer)
 
-    def split(
-        self, work: Callable[[Sequence[T]], list[list[int]]], items: Sequence[T]
-    ) -> list[list[int]]:
-        """Each rank does `work` on its part of the items, and all get all the results."""
+    def split(self, work: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
+        """Each rank does `work` on its part of the items, and all get all the results, as JSON."""
         if self.size == 1:
             return work(items)
         own = json.dumps(work(items[self.rank :: self.size])).encode()

@@ -17,6 +17,7 @@ _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
 class RowForward:
     pack_budget = 0  # A pack is then one row, with the earlier turns that it continues.
+    holds_images = False
 
     def __init__(self, model: LanguageModel) -> None:
         self.model = model

@@ -41,7 +41,7 @@ class TreeForward:
 
     def admit(self, cursors: Sequence[Cursor]) -> list[int]:
         if self._version != self.model.version:
-            self._forget(keep_frozen=bool(self._frozen))
+            self.forget_policy_states()
         tree, admitted = self.cache.tree, self.cache.admit(cursors)
         if tree is not self.cache.tree and len(admitted) < len(cursors):
             warn_once(
@@ -79,9 +79,11 @@ class TreeForward:
         return [states[index] for index in range(len(sequences))]
 
     def forget_policy_states(self) -> None:
-        # A resumed run could not compute states over images again, as it no longer has those.
-        has_images = self.model.vision and self._is_used and min([0, *self.cache.tree.tokens]) < 0
-        self._forget(keep_frozen=bool(self._frozen) and not has_images)
+        self._forget(keep_frozen=bool(self._frozen))
+
+    @property
+    def holds_images(self) -> bool:
+        return bool(self.model.vision and self._is_used and min([0, *self.cache.tree.tokens]) < 0)
 
     def fresh(self) -> "TreeForward":
         return TreeForward(self.model)
@@ -90,9 +92,9 @@ class TreeForward:
         """How the frozen states came about, which is far smaller than they are.
 
         Their last bits depend on the batches that they were computed in. An exact resume has to
-        run the same batches again.
+        run the same batches again, which it cannot over images, as it no longer has those.
         """
-        if not self._is_used:
+        if not self._is_used or self.holds_images:
             return {}
         cache = self.cache
         lists = {

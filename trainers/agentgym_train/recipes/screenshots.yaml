@@ -1,35 +1,29 @@
-description: SmolVLM-256M takes arpo-replay updates on marked screenshots alone. Slow on two cores.
+description: SmolVLM-256M learns to name a figure from marked screenshots alone, on two cores.
 env:
-  id: miniwob/click-button-sequence-v0
-  options: {max_turns: 2}
-updates: 8
-deterministic: true
+  id: miniwob/identify-shape-v0
+  options: {max_turns: 1}
+updates: 60
 model:
   name: HuggingFaceTB/SmolVLM-256M-Instruct
-  top_layers: 6
+  top_layers: 8
 sampling:
   image_options: {do_image_splitting: false} # One tile of 64 tokens, and not 13 or more.
 context:
   name: latest
   images: 2
-warmup: # Untrained, it clicks the same button again and again.
-  source: expert
-  episodes: 4
-  batch_size: 2
 algorithm:
-  name: arpo-replay
-  groups: 4
-  group_size: 3
+  groups: 8
+  group_size: 8
   log_kl: false
 optimizer:
   lr: 3.0e-4
 eval:
   every: 0
-  episodes: 8
+  episodes: 100
 limits:
-  concurrency: 6
+  concurrency: 8
 for_env:
   "*":
-    env.pool: 4 # Replay needs tasks that come again.
+    env.pool: 100 # A screenshot that comes again passes through the trained layers only.
   miniwob/*, web/*, gui/*:
     env.options: {observe: screenshot, marks: true}

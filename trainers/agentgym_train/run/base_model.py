@@ -11,11 +11,11 @@ from safetensors import safe_open
 from agentgym.errors import AgentGymError
 from agentgym.util.atomic import remove, staged, write_atomically
 from agentgym.util.redaction import redact, to_json
+from agentgym_train.config.algorithm import OTHER_MODELS
 from agentgym_train.config.settings import ModelSettings
 from agentgym_train.model.adapter_files import (
     ADAPTER_CONFIG,
     BASE,
-    ENCODER,
     ORIGIN_FILE,
     origin_of,
     point_at_base,
@@ -33,20 +33,22 @@ def stand_alone(state: RunState, folder: RunFolder) -> None:
     """Copy into the run what another run may delete, and point the config at the copies."""
     model, algorithm, run = state.config.model, state.config.algorithm, folder.path.resolve()
     last = folder.last_checkpoint()
-    for copy in (run / BASE, run / ENCODER):  # Those of a start that saved nothing.
-        in_use = str(copy) in (model.name, algorithm.path("encoder"))
+    for copy in (run / name for name in (BASE, *OTHER_MODELS)):  # Of a start that saved nothing.
+        in_use = str(copy) in (model.name, *algorithm.models.values())
         if not (last or in_use) and origin_of(copy):
             remove(copy)
-    if (base := base_model(model.name)) or _is_of_a_run(model.name):
-        # A run's adapter on a plain model stays one: each checkpoint stacks the new one on it.
-        on_a_model = not (base and (_is_of_a_run(base) or base_model(base)))
-        model.name = _keep(model, run / BASE, merge=not (_is_of_a_run(model.name) and on_a_model))
+    if base_model(model.name) or _is_of_a_run(model.name):
+        model.name = _keep(model, run / BASE, merge=not _can_be_copied(model.name))
+    if (teacher := algorithm.path("teacher")) and _is_of_a_run(teacher):
+        settings = ModelSettings(name=teacher, dtype=model.dtype)
+        kept_at = _keep(settings, run / "teacher", merge=not _can_be_copied(teacher))
+        state.config.algorithm = algorithm = algorithm.model_copy(update={"teacher": kept_at})
     if encoder := algorithm.path("encoder"):
         is_adapter = _is_of_a_run(encoder) and bool(base_model(encoder))
         # Saved critics name the weights as they were loaded, and merging renames an adapter's.
         if _is_of_a_run(encoder) and not (last and is_adapter):
             settings = ModelSettings(name=encoder, dtype="float32")
-            kept_at = _keep(settings, run / ENCODER, merge=is_adapter)
+            kept_at = _keep(settings, run / "encoder", merge=is_adapter)
             state.config.algorithm = algorithm.model_copy(update={"encoder": kept_at})
     state.started_from = origin_of(run / BASE)
     check_base(model.name, state)
@@ -69,6 +71,12 @@ def check_base(name: str, state: RunState) -> None:
 
 def _is_of_a_run(name: str) -> bool:
     return (Path(name) / STATE_FILE).is_file() or origin_of(Path(name)) is not None
+
+
+def _can_be_copied(name: str) -> bool:
+    """A run's adapter on a plain model stays one: each checkpoint stacks the new one on it."""
+    base = base_model(name)
+    return _is_of_a_run(name) and not (base and (_is_of_a_run(base) or base_model(base)))
 
 
 def _keep(model: ModelSettings, copy: Path, merge: bool) -> str:

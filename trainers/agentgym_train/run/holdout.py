@@ -73,6 +73,8 @@ async def hold_out(state: RunState) -> Holdout:
     if has_begun and not state.seen:
         config.eval.hold_out = 0  # Version 1 trained on every task.
     seen = Seen.in_run(state) if has_begun else Seen.by_model(config.model.name)
+    if teacher := config.algorithm.path("teacher"):  # What it learned, it can pass on.
+        seen.include(Seen.by_model(teacher))
     lists = {name: await list_tasks(env.id, env.options) for name, env in config.sources().items()}
     sets = {name: await _list_set(config, name) for name in config.eval_sets()}
 
@@ -215,9 +217,9 @@ def _unseen(
 
 def _taught(name: str, what: str, advice: str) -> AgentGymError:
     return AgentGymError(
-        f"The evaluation '{name}' would not be held out: the warm-up, the offline episodes or an "
-        f"earlier run teach the model {what}. {advice}, or set eval.hold_out=0 to be scored on "
-        "training tasks."
+        f"The evaluation '{name}' would not be held out: the warm-up, the offline episodes, the "
+        f"teacher or an earlier run teach the model {what}. {advice}, or set eval.hold_out=0 to be "
+        "scored on training tasks."
     )
 
 

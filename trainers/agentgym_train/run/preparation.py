@@ -15,7 +15,7 @@ from agentgym.util.user_code import absolute_reference
 from agentgym_train.config.moved_files import find_all_moved, find_moved, with_moves
 from agentgym_train.config.recipe import load_config, recipe_digest, with_overrides
 from agentgym_train.config.settings import Config, WarmupSettings
-from agentgym_train.model.adapter_files import BASE, ENCODER, origin_of
+from agentgym_train.model.adapter_files import BASE, origin_of
 from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.state import FORMAT_VERSION, RunState, read_state
 
@@ -156,11 +156,14 @@ def _where_things_are(
 ) -> tuple[Config, Config, dict[str, str]]:
     """The stored config and the new one with the paths that files have now, and those paths."""
     stored = state.config
+    if config.algorithm.teacher_to_train is not None:  # It has been trained, if it is stored.
+        trained = config.algorithm.model_copy(update={"teacher": stored.algorithm.path("teacher")})
+        config = config.model_copy(update={"algorithm": trained})
     dumps = [each.model_dump(mode="json") for each in (stored, config)]
     moves = find_all_moved(dumps, run)
     models = {BASE: (stored.model.name, config.model.name)}
-    if encoder := stored.algorithm.path("encoder"):
-        models[ENCODER] = encoder, config.algorithm.path("encoder") or encoder
+    for key, name in stored.algorithm.models.items():
+        models[key] = name, config.algorithm.path(key) or name
     for copy, (was, given) in models.items():
         if origin := origin_of(run / copy):
             moves[was] = str(run / copy)
@@ -198,8 +201,8 @@ def _absolute(config: Config) -> Config:
     config.model.name = model_folder(config.model.name)
     if config.warmup.source not in (None, "expert"):
         config.warmup.source = str(Path(config.warmup.source).expanduser().resolve())
-    if encoder := config.algorithm.path("encoder"):
-        config.algorithm = config.algorithm.model_copy(update={"encoder": model_folder(encoder)})
+    models = {key: model_folder(name) for key, name in config.algorithm.models.items()}
+    config.algorithm = config.algorithm.model_copy(update=models)
     if offline := config.algorithm.path("offline"):
         offline = str(Path(offline).expanduser().resolve())
         config.algorithm = config.algorithm.model_copy(update={"offline": offline})

@@ -12,8 +12,10 @@ from agentgym.contexts.loading import DEFAULTS
 from agentgym.evaluation.folder import file_digest
 from agentgym.util.redaction import identity
 from agentgym_train.config.settings import Config
+from agentgym_train.model.adapter_files import origin_of
 from agentgym_train.run.seen import count_seen
 from agentgym_train.run.state import RunState
+from agentgym_train.run.teacher_run import TEACHER_RUN
 from agentgym_train.sampling.local import Sampler
 
 _WEIGHTS = (".safetensors", ".bin")
@@ -46,7 +48,16 @@ class DescribedSampler(Sampler):
         facts["trained_options"] = {env.id: set(env.options) for env in config.sources().values()}
         if state.is_merged:  # Its method is not known, so it is no seed of a group.
             return facts
-        return {**facts, "group": group_of(config), "training_seed": config.seed}
+        return {**facts, "group": group_of(_as_given(config, name)), "training_seed": config.seed}
+
+
+def _as_given(config: Config, checkpoint: str) -> Config:
+    """With the teacher that the user named, if any. Each seed has its own copy of that."""
+    if not (origin := origin_of(Path(checkpoint).parent.parent / "teacher")):
+        return config
+    is_own = TEACHER_RUN in Path(origin).parts and getattr(config.algorithm, "teacher_training", 0)
+    algorithm = config.algorithm.model_copy(update={"teacher": None if is_own else origin})
+    return config.model_copy(update={"algorithm": algorithm})
 
 
 def group_of(config: Config) -> str:

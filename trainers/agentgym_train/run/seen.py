@@ -60,6 +60,11 @@ class Seen:
         for number in numbers:
             self.keys.update((*tasks.keys[number], *tasks.source_keys(number)))
 
+    def include(self, other: "Seen") -> None:
+        self.keys |= other.keys
+        self.files = list(dict.fromkeys([*self.files, *other.files]))
+        self.is_complete &= other.is_complete
+
     def has_task(self, tasks: TaskList, number: int) -> bool:
         return not self.keys.isdisjoint((*tasks.keys[number], tasks.key, tasks.place_key(number)))
 

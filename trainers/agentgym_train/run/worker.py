@@ -116,7 +116,7 @@ class TrainWorker:
     def sft_step(self, demonstrations: list[Demonstration], lr: float) -> Metrics:
         metrics = sft.sft_step(self.learner, demonstrations, lr)
         self._check_weights()
-        self._forget_states()
+        self.forget_states()
         return metrics
 
     @on_all_ranks
@@ -143,7 +143,7 @@ class TrainWorker:
             metrics = self.algorithm.update(groups, lr, number) or {}
         self._check_weights()
         # Even if no step was taken: a resumed run would not have these states either.
-        self._forget_states()
+        self.forget_states()
         return {key: v.item() if isinstance(v, Tensor) else v for key, v in metrics.items()}
 
     @on_all_ranks
@@ -165,10 +165,11 @@ class TrainWorker:
         if self.model.device.type == "cuda":
             torch.cuda.empty_cache()
 
-    def _forget_states(self) -> None:
+    def forget_states(self) -> None:
+        """A checkpoint has no record of each rank's cache, or of one that holds images."""
         self.forward.forget_policy_states()
-        if self.config.deterministic and self.ranks.size > 1:
-            self.forward.load_state_dict({})  # A checkpoint has no record of each rank's cache.
+        if self.config.deterministic and (self.ranks.size > 1 or self.forward.holds_images):
+            self.forward.load_state_dict({})
 
     def _check_weights(self) -> None:
         if not weight_size(self.model.trainable) < self._size_limit:

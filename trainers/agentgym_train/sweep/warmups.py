@@ -10,8 +10,9 @@ from typing import Any
 
 from agentgym.util.atomic import remove, staged, write_atomically
 from agentgym.util.redaction import identity, to_json
+from agentgym_train.config.algorithm import OTHER_MODELS
 from agentgym_train.config.settings import Config, StopSettings
-from agentgym_train.model.adapter_files import BASE, ENCODER, origin_of
+from agentgym_train.model.adapter_files import BASE, origin_of
 from agentgym_train.run.folder import RunFolder
 from agentgym_train.run.inputs import Inputs, input_digests
 from agentgym_train.run.preparation import new_state
@@ -52,7 +53,7 @@ def start_from(warmup: Run, run: Run, recipe: str) -> None:
         remove(run.path)
     fresh = new_state(run.config, recipe)
     with staged(run.path) as partial:
-        left_out = shutil.ignore_patterns("summary.json", "wandb*", ENCODER, ".*")
+        left_out = shutil.ignore_patterns("summary.json", "wandb*", *OTHER_MODELS, ".*")
         shutil.copytree(warmup.path, partial, symlinks=True, ignore=left_out)
         folder = RunFolder(partial)
         checkpoint = folder.last_checkpoint()
@@ -72,7 +73,7 @@ def _before_rl(inputs: Inputs) -> Inputs:
 
 def _digest(config: Config) -> str:
     settings = identity(config).model_dump(mode="json", exclude=_ONLY_FOR_RL)
-    # Offline episodes decide which tasks count as held out.
-    offline, inputs = config.algorithm.path("offline"), _before_rl(input_digests(config))
-    text = json.dumps([settings, offline, inputs], sort_keys=True)
+    # Offline episodes, or a teacher's run, decide which tasks count as held out.
+    taught_by = config.algorithm.path("offline") or config.algorithm.path("teacher")
+    text = json.dumps([settings, taught_by, _before_rl(input_digests(config))], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:8]

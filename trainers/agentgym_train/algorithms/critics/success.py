@@ -52,7 +52,7 @@ class SuccessCritic(nn.Module):
             tasks = self._reader.states([self._instruction(side) for side in new], "tasks")
             for side, task, rows in zip(new, tasks, split, strict=True):
                 self._rows[side.steps[0]] = torch.cat([task[None], rows])
-        return [Trajectory(s.steps, _has_won(s), self._rows[s.steps[0]]) for s in buffer.sides]
+        return [Trajectory(s.steps, s.has_won, self._rows[s.steps[0]]) for s in buffer.sides]
 
     def loss(self, drawn: Sequence[Trajectory]) -> Tensor:
         of_tasks = torch.tensor([each.won for each in drawn], device=self._device).float()
@@ -87,12 +87,6 @@ class SuccessCritic(nn.Module):
         told = next(each for each in own if each.role != "system")
         text = self._codec.escape(told.content.strip().partition("\n\n")[0] or ".")
         return np.array(self._codec.encode(text, start=True)[:MAX_INSTRUCTION_TOKENS])
-
-
-def _has_won(side: Side) -> bool:
-    """In self-play, an episode's `success` speaks of only one player."""
-    episode = side.episode
-    return episode.success if len(episode.players) == 1 else episode.total_reward(side.player) > 0
 
 
 def _tasks(trajectories: Sequence[Trajectory]) -> Tensor:

@@ -37,7 +37,7 @@ VLLM_WORKING = 2 * GIB
 VLLM_SHARE = {False: 0.92, True: 0.5}
 """Of a card, without and with `vllm.share`."""
 STATE = ("weights", "gradients", "optimizer", "weight copies")
-PARTS = (*STATE, "activations", "critic", "sampler", "vLLM", "CUDA")
+PARTS = (*STATE, "activations", "critic", "teacher", "sampler", "vLLM", "CUDA")
 Changes = dict[str, Any]
 
 
@@ -114,7 +114,7 @@ class Planner:
 
     def __init__(self, model: str, hardware: Hardware) -> None:
         self.shape, self.hardware = Shape.of(model), hardware
-        self._encoder = functools.cache(footprint.encoder)
+        self._encoder, self._shape_of = map(functools.cache, (footprint.encoder, Shape.of))
 
     def plan(self, config: Config, length: int | None = None) -> Plan:
         """For sequences of that `length`, or else the longest that the config allows."""
@@ -188,6 +188,9 @@ class Planner:
         if encoder := algorithm.path("encoder"):
             # It reads states and actions in one step, and never while the policy learns.
             usage |= self._encoder(encoder, 2 * EncoderReader.rows_per_pass * MAX_ENCODER_TOKENS)
+        if teacher := algorithm.path("teacher"):  # Whole on each rank.
+            weights = model.size * self._shape_of(teacher).total
+            usage.update({("teacher", phase): weights for phase in PHASES})
         if card:
             usage.update({("CUDA", phase): RUNTIME * min(2, model.ranks) for phase in PHASES})
         return +usage

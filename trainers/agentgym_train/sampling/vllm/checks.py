@@ -51,9 +51,11 @@ async def logprob_gap(
     return statistics.fmean(gaps)
 
 
-async def check_server(server: Server, config: Config, renderer: Renderer) -> str:
-    """Returns the name of its base model."""
-    card = await _base_model(server)
+async def check_server(
+    server: Server, config: Config, renderer: Renderer, way_out: str = ""
+) -> str:
+    """Returns the name of its base model. `way_out` is said of another tokenizer."""
+    card = await base_model(server)
     await _check_version(server)
     name, ids = card["id"], renderer.codec.encode(PROBE, start=True)
     theirs = await server.post(
@@ -61,7 +63,7 @@ async def check_server(server: Server, config: Config, renderer: Renderer) -> st
     )
     if theirs["tokens"] != ids:
         raise AgentGymError(
-            f"{server.url} serves {name}, whose tokenizer differs from that of model.name."
+            f"{server.url} serves {name}, whose tokenizer differs from that of model.name.{way_out}"
         )
     _check_window(server, card.get("max_model_len") or renderer.max_context, config, renderer)
 
@@ -78,7 +80,7 @@ async def check_server(server: Server, config: Config, renderer: Renderer) -> st
     return str(name)
 
 
-async def _base_model(server: Server) -> dict[str, Any]:
+async def base_model(server: Server) -> dict[str, Any]:
     listed = await server.get("/v1/models")
     cards = listed.get("data", []) if isinstance(listed, dict) else []
     for card in cards:

@@ -29,9 +29,11 @@ class ServerDownError(ConnectionError):
 
 
 class Server:
-    def __init__(self, url: str, settings: VllmSettings) -> None:
+    def __init__(
+        self, url: str, settings: VllmSettings, key_setting: str = "vllm.key_variable"
+    ) -> None:
         self.url, self._seconds = url.rstrip("/").removesuffix("/v1"), settings.seconds
-        self._key = key_headers(settings.key_variable, "vllm.key_variable")
+        self._key, self._key_setting = key_headers(settings.key_variable, key_setting), key_setting
         self._tls = httpx.create_ssl_context()
         # One connection each: httpx's own pool takes quadratic time in the requests in flight.
         self._idle: list[httpx.AsyncClient] = []
@@ -73,7 +75,8 @@ class Server:
         cause = f"HTTP {response.status_code}: {excerpt(response.text)}"
         if response.status_code in (408, 409, 429) or response.is_server_error:
             raise ApiError(cause)
-        raise AgentGymError(f"{self.url} refused {route}. {cause}{_hint(route, response)}")
+        hint = _hint(route, response, self._key_setting)
+        raise AgentGymError(f"{self.url} refused {route}. {cause}{hint}")
 
     def _connect(self) -> httpx.AsyncClient:
         return httpx.AsyncClient(
@@ -85,9 +88,9 @@ class Server:
         )
 
 
-def _hint(route: str, response: httpx.Response) -> str:
+def _hint(route: str, response: httpx.Response, key_setting: str) -> str:
     if response.status_code in (401, 403) and "--enable-scale-out" not in response.text:
-        return " Name the environment variable that holds its key in vllm.key_variable."
+        return f" Name the environment variable that holds its key in {key_setting}."
     if response.status_code == 400 and any(words in response.text for words in _TOO_LONG):
         return (
             " An episode has outgrown the server's window. Give vLLM more memory or a longer "

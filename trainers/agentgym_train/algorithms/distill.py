@@ -1,0 +1,155 @@
+"""On-policy distillation: the student plays, and a teacher scores each token that it chose.
+
+A token's advantage is the teacher's log-prob less the student's, so the policy gradient is that of
+the reverse KL. `docs/methods/distill.md` has the rule.
+"""
+
+import time
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from pydantic import Field, field_validator, model_validator
+from torch import Tensor
+
+from agentgym.episodes.episode import Episode
+from agentgym.errors import AgentGymError
+from agentgym_train.algorithms.advantages import Row, discounted_returns
+from agentgym_train.algorithms.base import Metrics
+from agentgym_train.algorithms.clipped import batch_of
+from agentgym_train.algorithms.grpo import GRPO
+from agentgym_train.algorithms.hooks import Hooks
+from agentgym_train.algorithms.teachers import hints, local, served
+from agentgym_train.config.settings import Config
+from agentgym_train.data.batch import Batch
+from agentgym_train.rollouts.collector import Collected, Collector
+from agentgym_train.rollouts.worker import Group
+
+
+class Distill(GRPO):
+    class Settings(GRPO.Settings):
+        fixed = ("teacher",)
+
+        teacher: str | None = None
+        teacher_url: str | None = Field(None, pattern=r"^https?://[^\s@?]+$")
+        teacher_key_variable: str | None = None
+        teacher_training: dict[str, Any] | None = None
+        hint: str | None = None
+        teacher_weight: float = Field(1.0, gt=0)
+        reward_weight: float = Field(0.0, ge=0)
+        discount: float = Field(0.0, ge=0, le=1)
+        log_kl: bool = False
+
+        @field_validator("hint")
+        @classmethod
+        def _can_be_filled(cls, hint: str | None) -> str | None:
+            hints.fields_of(hint or "")
+            return hint
+
+        @model_validator(mode="after")
+        def _has_one_teacher(self) -> Self:
+            if self.teacher and self.teacher_url:
+                raise ValueError("Give teacher or teacher_url, and not both.")
+            if self.teaches_itself and not self.hint:
+                raise ValueError(
+                    "distill needs a teacher. Set algorithm.teacher to a model or a run, "
+                    "algorithm.teacher_url to a vLLM server, or algorithm.hint for the student "
+                    "to teach itself."
+                )
+            if self.reward_weight and self.group_size == 1:
+                raise ValueError(
+                    "reward_weight compares the episodes of a group. Raise algorithm.group_size."
+                )
+            return self
+
+        @property
+        def teaches_itself(self) -> bool:
+            return not (self.teacher or self.teacher_url) and self.teacher_training is None
+
+        @property
+        def teacher_to_train(self) -> dict[str, Any] | None:
+            return None if self.teacher or self.teacher_url else self.teacher_training
+
+        @property
+        def needs_reference(self) -> bool:
+            return super().needs_reference or self.teaches_itself
+
+    settings: Settings
+    teacher: local.LocalTeacher | served.ServedTeacher | None = None
+
+    @classmethod
+    def check(cls, config: Config) -> None:
+        super().check(config)
+        settings = config.algorithm_as(Distill.Settings)
+        if Hooks(config.method).has("advantages") and not settings.reward_weight:
+            raise AgentGymError("The method's advantages count only with algorithm.reward_weight.")
+        if settings.teacher:
+            local.check_teacher(settings.teacher, config)
+        if settings.teacher_url:
+            served.ServedTeacher(settings.teacher_url, settings.teacher_key_variable).check(config)
+
+    @classmethod
+    def check_episode(cls, config: Config, episode: Episode) -> None:
+        settings = config.algorithm_as(Distill.Settings)
+        if settings.teacher_url and any(message.images for message in episode.messages):
+            raise AgentGymError(
+                "A teacher on vLLM reads only text. Name a model in algorithm.teacher."
+            )
+        hints.check(settings.hint or "", episode)
+
+    def setup(self) -> None:
+        settings = self.settings
+        if settings.teacher:
+            self.teacher = local.LocalTeacher(settings.teacher, self.learner, self.sampler.renderer)
+        elif url := settings.teacher_url:
+            self.teacher = served.ServedTeacher(url, settings.teacher_key_variable)
+
+    async def collect(self, collector: Collector) -> Collected:
+        collected = await super().collect(collector)
+        if self.settings.hint:
+            await hints.write(self.settings.hint, collected.groups, collector.backend.config)
+        return collected
+
+    def update(self, groups: Sequence[Group], lr: float, number: int = 1) -> Metrics:
+        metrics = super().update(groups, lr, number)
+        del metrics["flat_groups"]  # Such a group still has its teacher to learn from.
+        return metrics
+
+    def advantages(self, group: Group) -> list[Row]:
+        if self.settings.reward_weight:
+            return super().advantages(group)
+        scored = (episode for episode in group if episode.scored)
+        return [Row(e, player, [0.0] * len(e.turns)) for e in scored for player in e.players]
+
+    def train_on(
+        self, rows: Sequence[Row], lr: float, number: int, masked_rows: Sequence[int] = ()
+    ) -> Metrics:
+        settings, (batch, of_reward) = self.settings, batch_of(rows)
+        if not batch.targets:
+            return {}
+        started = time.monotonic()
+        gains = self.teacher_logprobs(batch).cpu() - torch.tensor(batch.targets.column("logprob"))
+        metrics = {"teacher_seconds": time.monotonic() - started}
+        row = torch.tensor(batch.targets.column("row"))
+        if settings.hint:  # Without its hint, the teacher may know no more than the student.
+            has_hint = torch.tensor([hints.KEY in each.episode.info for each in rows])
+            gains, metrics["hinted"] = gains * has_hint[row], has_hint.float().mean().item()
+        by_row = gains.split(row.bincount().tolist())
+        ahead = (discounted_returns(each.tolist(), settings.discount) for each in by_row)
+        advantages = [
+            settings.teacher_weight * teacher + settings.reward_weight * reward
+            for teacher, reward in zip((a for each in ahead for a in each), of_reward, strict=True)
+        ]
+        metrics["teacher_kl"] = -gains.mean().item()
+        return self.step(batch, advantages, lr, number, masked_rows=masked_rows) | metrics
+
+    def teacher_logprobs(self, batch: Batch) -> Tensor:
+        """Of the student's tokens, at its temperature and among its choices. Shape: [targets]."""
+        renderer = self.sampler.renderer
+        read = hints.with_hints(batch, renderer) if self.settings.hint else batch
+        if isinstance(self.teacher, served.ServedTeacher):
+            return self.teacher.logprobs(read, renderer, self.learner.ranks)
+        if self.teacher:
+            return self.teacher.logprobs(read)
+        # As it was when RL began. A teacher that moved with the student could drift with it.
+        return self.learner.logprobs(read, self.reference)

@@ -1,0 +1,1 @@
+"""Where distillation gets its scores."""
