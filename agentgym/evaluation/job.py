@@ -50,7 +50,7 @@ class CostTracker:
     def __init__(self, budget: Budget, folder: ResultFolder | None, task: EvalTask) -> None:
         self.budget, self.folder, self.spent = budget, folder, 0.0
         self.actors_are_paid = any(map(_is_paid, task.actors))
-        self._highest_cost: float | None = None
+        self._highest_cost, self._priced = 0.0, 0
         self._running: list[MeteredPolicy] = []
         self._ended = asyncio.Event()
 
@@ -71,7 +71,8 @@ class CostTracker:
             on_usage.reset(before)
             self._running.remove(policy)
             if policy.spent:
-                self._highest_cost = max(self._highest_cost or 0, policy.spent)
+                self._highest_cost = max(self._highest_cost, policy.spent)
+                self._priced += 1
             self._ended.set()
 
     def charge(self, who: dict[str, str], tokens: Usage, cost: float) -> None:
@@ -81,10 +82,12 @@ class CostTracker:
             self.folder.note_call(who, tokens, cost)
 
     def _has_room(self, cap: float) -> bool:
-        if self._highest_cost is None:  # Until one has shown what it costs, they go one at a time.
-            return not self._running and self.budget.spent < cap
-        to_come = sum(max(0, self._highest_cost - policy.spent) for policy in self._running)
-        return self.budget.spent + to_come + self._highest_cost <= cap * (1 + 1e-9)
+        """No more run at once than have shown their cost, as the first may be cheap by chance."""
+        if len(self._running) >= max(1, self._priced) or self.budget.spent >= cap:
+            return False
+        highest = max([self._highest_cost, *(policy.spent for policy in self._running)])
+        to_come = sum(highest - policy.spent for policy in self._running)
+        return self.budget.spent + to_come + highest <= cap * (1 + 1e-9)
 
 
 class MeteredPolicy:

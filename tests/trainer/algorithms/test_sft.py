@@ -7,6 +7,7 @@ from agentgym import AgentGymError
 from agentgym.episodes.files import write_episodes
 from agentgym.policies.base import ExpertPolicy, RandomPolicy
 from agentgym_train.algorithms import sft
+from agentgym_train.algorithms.replay_buffer import ReplayBuffer
 from agentgym_train.config.recipe import load_config
 from agentgym_train.data import demonstrations
 from support import FIXTURES, GAME, SCRIPT, play
@@ -65,6 +66,17 @@ def test_tokens_that_the_choices_force_are_not_learned(choices, trained):
     options = {"length": 2, "facts": 1, "digits": 2}  # Three times Next, then two digits.
     examples = demonstrations.tokenize(play(RECALL, ExpertPolicy(), 1, options), sampler.renderer)
     assert sft.sft_step(learner, examples, lr=0)["trained_tokens"] == trained
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("other", [{"rendering": "inline"}, {"system": "Be brief."}])
+def test_ids_of_another_rendering_are_made_anew(other):
+    episodes, renderer = play(SCRIPT, make_sampler(**other)[0]), make_sampler()[0].renderer
+    prompt = renderer.prompt(episodes[0].messages[:1]).ids
+    buffer = ReplayBuffer(10, renderer)
+    buffer.extend(map(buffer._with_tokens, episodes))
+    assert buffer.transitions[0].state.tolist() == prompt
+    assert demonstrations.tokenize(episodes, renderer)[0][0].path[: len(prompt)] == prompt
 
 
 @pytest.mark.model

@@ -71,6 +71,8 @@ KINDS = {
     },
     "arpo-replay": {"algorithm": "arpo-replay", "algorithm.select_tries": 2},
     "rehearsal": {"algorithm": {"name": "arpo-replay", "rehearse": 2, "unsolved_weight": 3}},
+    "filtered imitation": {"algorithm": "filtered-bc", "algorithm.batch_size": 8},
+    "self-distillation": {"algorithm": {"name": "distill", "hint": "Try {success}"}},
     "supo": {**LONG, "context": SMALL, "context.name": "summary", "algorithm.mask_truncated": True},
     "memex under arpo": {
         **LONG,

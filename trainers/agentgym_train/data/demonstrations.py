@@ -1,5 +1,6 @@
 """Stored episodes and chat files, as something to learn from."""
 
+import itertools
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -103,9 +104,9 @@ def rendered_alike(episode: Episode, renderer: Renderer) -> Episode:
 
     Another run may share the tokenizer, and still have another rendering or system prompt.
     """
-    first = episode.turns[0] if episode.turns else None
-    if first and first.tokens and first.tokens.tokenizer == renderer.fingerprint:
-        if first.tokens.context == renderer.prompt(episode.shown(first)).ids:
+    for first, ids, _ in itertools.islice(episode.token_paths(), 1):
+        is_ours = ids.tokenizer == renderer.fingerprint
+        if is_ours and ids.context == renderer.prompt(episode.shown(first)).ids:
             return episode
     turns = [turn.model_copy(update={"tokens": None}) for turn in episode.turns]
     return episode.model_copy(update={"turns": turns})

@@ -2,7 +2,7 @@ description: SmolVLM-256M learns to name a figure from marked screenshots alone,
 env:
   id: miniwob/identify-shape-v0
   options: {max_turns: 1}
-updates: 60
+updates: 120
 model:
   name: HuggingFaceTB/SmolVLM-256M-Instruct
   top_layers: 8
@@ -14,9 +14,10 @@ context:
 algorithm:
   groups: 8
   group_size: 8
+  entropy_bonus: 0.1 # Or it settles on one answer before it has learned to look.
   log_kl: false
 optimizer:
-  lr: 3.0e-4
+  lr: 2.0e-4
 eval:
   every: 0
   episodes: 100
