@@ -20,7 +20,7 @@ os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", TOKENIZERS_PARALLELI
 
 import command_line
 from agentgym import AgentGymError
-from comparisons import archer_offline, memory, runs, self_play
+from comparisons import memory, runs, self_play
 
 SEEDS = range(5)
 
@@ -49,9 +49,15 @@ def memories(runner: runs.Runner, arguments: argparse.Namespace) -> None:
     command_line.report(arguments, result, memory.describe(result))
 
 
-def offline(runner: runs.Runner, arguments: argparse.Namespace) -> None:
-    result = archer_offline.compare(runner)
-    command_line.report(arguments, result, archer_offline.describe(result))
+def own_targets(runner: runs.Runner, arguments: argparse.Namespace) -> None:
+    module = importlib.import_module(f"comparisons.{arguments.method.replace('-', '_')}")
+    if arguments.tune and not hasattr(module, "tune"):
+        raise AgentGymError(f"{arguments.method} has no grid.")
+    if arguments.tune:
+        print(json.dumps(module.tune(runner)))
+        return
+    result = module.compare(runner)
+    command_line.report(arguments, result, module.describe(result))
 
 
 def spiral(runner: runs.Runner, arguments: argparse.Namespace) -> None:
@@ -63,7 +69,7 @@ METHODS = {
     **dict.fromkeys(("archer", "archer-random", "arpo"), costs),
     **dict.fromkeys(("arpo-replay", "arpo-replay-web"), costs),
     **dict.fromkeys(memory.METHODS, memories),
-    "archer-offline": offline,
+    **dict.fromkeys(("archer-offline", "digirl", "distill", "screenshots"), own_targets),
     "spiral": spiral,
 }
 

@@ -12,7 +12,7 @@ from agentgym_train.sweep.scores import Seeds, difference, estimate, over_seeds
 from comparisons import cooking_start
 from comparisons.cooking_start import CONTEXTS, ENV, GAME, RELABELLED
 from comparisons.declaration import Settings, grid
-from comparisons.runs import Runner, chosen_points, plain, with_interval
+from comparisons.runs import Runner, chosen_points, plain, scores, with_interval
 
 TARGET = 15
 SEEDS, TUNING_SEEDS = range(5), range(100, 105)
@@ -95,10 +95,7 @@ def compare(runner: Runner, memory: Memory) -> dict[str, Any]:
         "lead": lead,
         "lead_with_empty_memory": lead_left,
         "with_empty_memory": plain(over_seeds(emptied[0], "success_rate"), 100),
-        "arms": {
-            name: {s: plain(each.score("success_rate", stage=s), 100) for s in ("before", "latest")}
-            for name, each in arms.items()
-        },
+        "arms": {name: scores(each) for name, each in arms.items()},
         "lengths": {
             f"{name}, {length}": _at_length(arms[name], delay)
             for name in arms

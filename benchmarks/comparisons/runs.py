@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import agentgym
-from agentgym_train.sweep.scores import Estimate, Seeds, cost_ratio, geometric, over_seeds
+from agentgym_train.sweep.scores import Estimate, Seeds, cost_ratio, estimate, geometric, over_seeds
 from agentgym_train.sweep.table import SweepTable
 from comparisons.declaration import Arm, Comparison, Settings
 from comparisons.tiny_model import starting_model
@@ -22,8 +22,10 @@ class Runner:
     out: Path
     jobs: int | None
 
-    def sweep(self, name: str, settings: Settings, **arguments: Any) -> SweepTable:
-        table = agentgym.sweep(RECIPE, settings, out=self.out / name, jobs=self.jobs, **arguments)
+    def sweep(
+        self, name: str, settings: Settings, recipe: str | Path = RECIPE, **arguments: Any
+    ) -> SweepTable:
+        table = agentgym.sweep(recipe, settings, out=self.out / name, jobs=self.jobs, **arguments)
         for each in table.failed if not arguments.get("tune_only") else ():
             raise agentgym.AgentGymError(f"{each.run.name} failed: {each.failure}")
         return table
@@ -97,6 +99,17 @@ def chosen_points(table: SweepTable) -> dict[str, Settings]:
 def plain(figure: Estimate | None, scale: float = 1) -> dict[str, Any]:
     assert figure
     return {"mean": scale * figure.mean, "ci95": [scale * end for end in figure.interval or ()]}
+
+
+def scores(arm: Seeds) -> dict[str, Any]:
+    """In points, before RL and after it."""
+    return {at: plain(arm.score("success_rate", stage=at), 100) for at in ("before", "latest")}
+
+
+def gain(arm: Seeds) -> dict[str, Any]:
+    """In points, paired by seed."""
+    gains = [e.result().success_rate - e.result(stage="before").success_rate for e in arm.scored]
+    return plain(estimate(gains, 1), 100)
 
 
 def with_interval(figure: Mapping[str, Any], digits: int, key: str = "mean") -> str:
