@@ -28,6 +28,11 @@ METHODS: dict[str, tuple[str, float, dict[str, Any]]] = {
     ),
     "gigpo": ("trained_tokens", 0, {}),
     "digirl": ("kept_steps", 0, _THREE_GROUPS),
+    "distill": (
+        "teacher_seconds",
+        0,
+        {"algorithm.teacher_training": None, "algorithm.hint": "Go.", "algorithm.reward_weight": 1},
+    ),
     "spiral": ("trained_tokens", 0, _THREE_GROUPS),
     "refuel": ("pairs", 0, {**_THREE_GROUPS, "algorithm.group_size": 2, "algorithm.horizon": 2}),
     "supo": ("mean_segments", 1, _BOUNDED),
