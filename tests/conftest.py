@@ -26,7 +26,7 @@ FIRST = [
 LAST = [
     *("test_in_docker", "test_docker_runtime", "test_wheel", "test_code_in_docs"),
     *("test_isolation", "test_backends", "test_images", "test_python_tool"),
-    *("test_qa", "test_wrapper"),
+    *("test_qa", "test_wrapper", "test_textworld_games"),
 ]
 
 NOT_FAST = ("model", "browser", "docker", "integration", "slow")

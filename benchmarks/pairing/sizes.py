@@ -48,6 +48,9 @@ CEILINGS = {
     "algorithm.critic_warmup": 0,
     "algorithm.critic_width": 8,
     "algorithm.actor_steps": 1,
+    "algorithm.teacher_training.updates": 1,
+    "algorithm.teacher_training.algorithm.groups": 2,
+    "algorithm.teacher_training.algorithm.group_size": 2,
     "eval.episodes": 1,
     "limits.concurrency": 4,
     "limits.max_turns": 4,
@@ -76,5 +79,5 @@ def small(recipe: str, env: str, models: TinyModels) -> dict[str, Any]:
 
 def _lookup(settings: Any, key: str) -> Any:
     for part in key.split("."):
-        settings = settings.get(part)
+        settings = (settings or {}).get(part)
     return settings

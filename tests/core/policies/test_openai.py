@@ -170,6 +170,7 @@ def test_a_slip_in_the_file_or_the_key_stops_the_evaluation_with_the_cause(serve
 
 
 @pytest.mark.model
+@pytest.mark.slow
 def test_a_real_server_summarizes_within_the_cap(tmp_path):
     port = free_port()
     command = [sys.executable, "-m", "transformers.cli.transformers", "serve", REAL_MODEL]

@@ -11,14 +11,17 @@ import agentgym
 from agentgym import AgentGymError
 from agentgym_envs.medical.case_files import read_cases
 from agentgym_envs.medical.env import Consultation
-from support import ROOT
+from support import ROOT, partly_slow
 
 BENCHMARK = runpy.run_path(ROOT / "benchmarks/medical.py")
 COUNTS = dict(zip(BENCHMARK["CASE_FILES"], (107, 214, 1_272, 100, 9, 49), strict=True))
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("name", [name for name in COUNTS if name != "agentclinic_medqa.jsonl"])
+@pytest.mark.parametrize(
+    "name",
+    partly_slow(sorted(COUNTS.keys() - {"agentclinic_medqa.jsonl"}), lambda n: "all_dev" in n),
+)
 def test_every_public_case_plays(shared, name):
     report = asyncio.run(BENCHMARK["cases"](shared / "data/medical" / name, facts_asked=1))
     assert report["cases"] == COUNTS[name]

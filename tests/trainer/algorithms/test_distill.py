@@ -184,7 +184,9 @@ class TestRuns:
         ways += [{"teacher_training": {"model": str(tmp_path / "other")}}]
         with serving(StandIn(str(tmp_path / "other"))) as url:
             for way in [*ways, {"teacher_url": url}]:
-                with pytest.raises(AgentGymError, match=r"(vocabulary|tokenizer).*agentgym collect"):
+                with pytest.raises(
+                    AgentGymError, match=r"(vocabulary|tokenizer).*agentgym collect"
+                ):
                     agentgym.train("grpo", {**distill, "algorithm": way}, out=tmp_path / "run")
         assert not (tmp_path / "run").exists()
 
@@ -255,7 +257,9 @@ class TestRuns:
         assert not agentgym.sweep("grpo", overrides | warmup, resume=True, **sweep).failed
 
     def test_what_the_teacher_learned_is_not_scored_as_held_out(self, distill, quick, tmp_path):
-        rows = "".join(f'{{"question": "Add {n} and 1.", "answer": "{n + 1}"}}\n' for n in range(30))
+        rows = "".join(
+            f'{{"question": "Add {n} and 1.", "answer": "{n + 1}"}}\n' for n in range(30)
+        )
         (tmp_path / "tasks.jsonl").write_text(rows)
         env = {"env": {"id": "tools/task-v0", "options": {"tasks": str(tmp_path / "tasks.jsonl")}}}
         env |= {"updates": 0, "eval.episodes": 2, "limits.max_turns": 1}

@@ -17,7 +17,7 @@ import agentgym
 from agentgym import AgentGymError, registry
 from agentgym_train.cluster.session import LOCAL_ENVIRONMENT
 from agentgym_train.config.recipe import load_config
-from support import ROOT
+from support import ROOT, partly_slow
 from support.runs import metrics
 from support.servers import eventually, has_ended
 
@@ -77,7 +77,7 @@ def test_training_goes_on_while_a_node_is_killed(cluster, quick, tmp_path):
     assert all(row["logprob_gap"] < 1e-4 for row in rows)  # The workers had each update's weights.
 
 
-@pytest.mark.parametrize(("workers", "pools"), [(1, 0), (0, 1)])
+@pytest.mark.parametrize(("workers", "pools"), partly_slow([(1, 0), (0, 1)], lambda c: c[0]))
 def test_what_was_lost_is_not_played_again_if_it_has_side_effects(
     cluster, quick, tmp_path, workers, pools
 ):
@@ -146,6 +146,7 @@ def test_the_lost_episodes_of_a_task_ask_once_about_side_effects(cluster, quick,
     assert len(log.read_text().partition("died")[2].split()) == 1 + 4 + 1  # With the evaluation.
 
 
+@pytest.mark.slow
 def test_a_local_ray_outlives_sigterm_to_the_group_but_not_its_owner():
     script = """if True:
         from agentgym_train.cluster.session import ray_session

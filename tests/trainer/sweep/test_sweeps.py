@@ -76,6 +76,7 @@ def test_the_table_holds_the_runs_own_scores(whole):
     assert list(frame["seeds"]) == [2, 2]
 
 
+@pytest.mark.slow
 def test_killed_and_stopped_it_ends_with_the_same_table(whole, settings, tmp_path):
     start = ["quickstart", *(f"{k}={v}" for k, v in settings.items()), "--over=algorithm=grpo,ppo"]
     stops = [
@@ -151,6 +152,7 @@ def test_a_killed_run_is_marked_and_tuning_passes_over_it(quick, tmp_path):
     assert {row["set"] for row in metrics(tried, "eval")} == {"validation"}
 
 
+@pytest.mark.slow
 def test_on_ray_the_table_is_the_same(whole, settings, tmp_path, monkeypatch):
     threads = os.environ.get("OMP_NUM_THREADS") or str(len(os.sched_getaffinity(0)))
     monkeypatch.setenv("OMP_NUM_THREADS", threads)
