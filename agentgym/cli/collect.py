@@ -67,8 +67,9 @@ def collect(
         cost = "" if report.cost is None else f", cost {report.cost:.4g}"
         print(printable(f"On training tasks: {result}{cost}. {report.reason}".rstrip()))
     if not kept:
-        raise AgentGymError(f"No episode was kept. {result.first_error or report.reason}".rstrip())
+        why = "None succeeded. --keep all gives the failures." if result.episodes else ""
+        raise AgentGymError(f"No episode was kept. {why or result.first_error or report.reason}")
     if not as_json:
         folder = shlex.quote(str(out))
-        uses = f"warmup={folder} or algorithm.offline={folder}"
+        uses = f"warmup={folder} or " * bool(successes) + f"algorithm.offline={folder}"
         print(printable(f"Kept {kept:,} episodes. Train on them with {uses}"))

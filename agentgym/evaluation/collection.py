@@ -1,6 +1,7 @@
 """`agentgym.collect`: a model's episodes on training tasks, for a warm-up or for offline RL."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -30,34 +31,49 @@ Keep = Literal["all", "successes"]
 class CollectionFolder(ResultFolder):
     """Its report has another name than a result's, so that no leaderboard ranks it.
 
-    All that was played is in a hidden file, which no reader of episodes opens.
+    All that was played is in a journal, under a name that no reader of episodes opens.
     """
 
     def __init__(self, path: Path, keep: Keep) -> None:
         super().__init__(path)
         self.report_file, self._keep = path / "collection.json", keep
         self.kept_file = self.episodes_file
-        self.episodes_file = self.kept_file.with_name(".played.jsonl")
+        self.episodes_file = self.kept_file.with_name("journal.ndjson")
 
     def check_is_ours(self) -> None:
         if not self.report_file.exists() and any(f.name[0] != "." for f in self.path.iterdir()):
             raise AgentGymError(
                 f"{self.path} is not empty, and holds no collection. Choose another --out."
             )
+        if self.kept_file.exists() and not any(map(self._has_kept, get_args(Keep))):
+            raise AgentGymError(
+                f"{self.kept_file} differs from {self.episodes_file.name} beside it, so one was "
+                "edited or lost. To go on, move the first elsewhere. It is then written anew."
+            )
 
     def add(self, episode: Episode) -> None:
         super().add(episode)
-        if self._is_kept(episode):
+        if _is_kept(self._keep, episode):
             append_whole(self.kept_file, episode_line(episode, self.kept_file.parent))
 
     def reopen(self) -> tuple[set[Slot], dict[Slot, Episode]]:
         slots = super().reopen()
         if self.has_begun:
-            self._write(self.kept_file, filter(self._is_kept, self.episodes()))
+            self._write(self.kept_file, self._played(self._keep))
         return slots
 
-    def _is_kept(self, episode: Episode) -> bool:
-        return episode.success if self._keep == "successes" else episode.scored
+    def _played(self, keep: Keep) -> Iterator[Episode]:
+        return (episode for episode in self.episodes() if _is_kept(keep, episode))
+
+    def _has_kept(self, keep: Keep) -> bool:
+        """All but perhaps the last, as a kill may come between the two files."""
+        played = self._played(keep)
+        is_start = all(each == next(played, None) for each in self._read(self.kept_file))
+        return is_start and len(list(itertools.islice(played, 2))) < 2
+
+
+def _is_kept(keep: Keep, episode: Episode) -> bool:
+    return episode.success if keep == "successes" else episode.scored
 
 
 def collect(
@@ -104,6 +120,8 @@ def collect(
     player.policy()  # A wrong name leaves no folder behind.
     folder = CollectionFolder(Path(out).expanduser(), keep)
     with locked(folder.path), ProgressBar(progress) as bar:
+        if folder.report_file.exists() and folder.report().setup.seed != setup.seed:
+            raise AgentGymError(f"{folder.path} has another seed. Keep to it, or change --out.")
         job = EvalJob([player], task, folder)
         job.open(is_first=False)
         budget = Budget(max_cost, folder.spent())

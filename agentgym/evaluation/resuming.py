@@ -40,8 +40,11 @@ def continued(old: Setup, new: Setup) -> Setup:
 def check_records_agree(old: Report, new: Report, folder: ResultFolder) -> None:
     was, now = _fixed(old), _fixed(new)
     for key in ("episodes", "repeats"):  # These may grow.
-        if getattr(new.setup, key) < getattr(old.setup, key):
-            was[key], now[key] = getattr(old.setup, key), getattr(new.setup, key)
+        if getattr(new.setup, key) < (count := getattr(old.setup, key)):
+            raise AgentGymError(
+                f"{folder.path} was begun with {count} {key}. Ask for that many or more, or choose "
+                "another --out."
+            )
     if old.setup.cast_urls:
         was["actor's url"], now["actor's url"] = old.setup.cast_urls, new.setup.cast_urls
     for key in (key for key in {**was, **now} if was.get(key) != now.get(key)):

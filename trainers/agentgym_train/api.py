@@ -40,10 +40,13 @@ def train(
 
     from agentgym_train.run.preflight import memory
     from agentgym_train.run.preflight.checks import check_algorithm
-    from agentgym_train.run.teacher_run import teacher_config
+    from agentgym_train.run.teacher_run import teacher_config, with_teacher
 
+    if teacher := teacher_config(state.config):
+        check_algorithm(teacher)
+        memory.report(teacher, "hardware" in overrides, is_resumed=False)  # It raises if too large.
+        state = with_teacher(state, teacher.model.name)
     check_algorithm(state.config)
-    teacher_config(state.config)
     return memory.report(state.config, "hardware" in overrides, is_resumed=bool(last))
 
 
@@ -53,14 +56,15 @@ def run(state: RunState, folder: RunFolder, last: Path | None) -> dict[str, Any]
     from agentgym_train.run.base_model import stand_alone
     from agentgym_train.run.inputs import input_digests, resumed, stored_inputs
     from agentgym_train.run.preflight.checks import check_run
-    from agentgym_train.run.teacher_run import teacher_config, train_teacher
+    from agentgym_train.run.teacher_run import teacher_config, train_teacher, with_teacher
     from agentgym_train.run.worker import TrainWorker
     from agentgym_train.sampling.vllm.launch import server_urls
     from agentgym_train.trainer import run_rank_zero
 
     config = state.config
     if teacher := teacher_config(config):
-        check_run(state, is_resumed=bool(last))  # Or a slip would show only after that training.
+        # Or a slip would show only after that training.
+        check_run(with_teacher(state, teacher.model.name), is_resumed=bool(last))
         try:
             with folder.locked():
                 train_teacher(teacher, state, folder, run)

@@ -68,6 +68,20 @@ def test_it_stops_under_the_cap_and_resumes_without_paying_twice(tmp_path, monke
     assert not any(KEY.encode() in file.read_bytes() for file in files)
 
 
+@pytest.mark.parametrize("name", ["episodes.jsonl", "journal.ndjson"])
+def test_an_edit_is_not_overwritten_and_a_kill_is_made_good(tmp_path, name):
+    agentgym.collect(GAME, "random", episodes=6, out=tmp_path)
+    kept, edited = tmp_path / "episodes/episodes.jsonl", tmp_path / "episodes" / name
+    whole = kept.read_text()
+    kept.write_text(whole[:-40])
+    agentgym.collect(GAME, "random", episodes=6, out=tmp_path)
+    assert kept.read_text() == whole
+    edited.write_text(left := "".join(whole.splitlines(keepends=True)[:3]))
+    with pytest.raises(AgentGymError, match="edited or lost"):
+        agentgym.collect(GAME, "random", episodes=6, out=tmp_path)
+    assert edited.read_text() == left
+
+
 def test_a_folder_of_something_else_is_left_alone(tmp_path):
     agentgym.collect(GAME, "random", episodes=2, out=tmp_path / "out")
     with pytest.raises(AgentGymError, match=r'model\.\w+ was "random"'):

@@ -100,7 +100,7 @@ def test_errors_get_another_try_and_a_result_can_grow(serve, tmp_path):
     [
         ({"seed": 1}, "setup.seed"),
         ({"options": {"high": 9}}, "options.high was null, and it is now 9"),
-        ({"episodes": 2}, "episodes was 3"),
+        ({"episodes": 2}, "begun with 3 episodes"),
         ({"sampling": {"temperature": 0}}, "model.sampling"),
         ({"context": "window"}, "context"),
     ],

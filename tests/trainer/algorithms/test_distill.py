@@ -1,5 +1,7 @@
 import asyncio
 import itertools
+import json
+import re
 import shutil
 
 import pytest
@@ -19,6 +21,7 @@ from agentgym_train.run import teacher_run
 from agentgym_train.run.state import read_state
 from support import GAME, SCRIPT, play
 from support.models import (
+    REAL_MODEL,
     gradient,
     letter_tokenizer,
     make_sampler,
@@ -163,7 +166,9 @@ def test_the_student_teaches_itself_from_a_hint_that_it_never_saw():
         ({}, "distill needs a teacher"),
         ({"teacher": "a", "teacher_url": "http://b"}, "not both"),
         ({"teacher": "a", "reward_weight": 1, "group_size": 1}, "Raise algorithm.group_size"),
-        ({"hint": "Say {a.__class__}"}, "names no field"),
+        ({"hint": {"answer": None}}, "quotes"),
+        ({"teacher": "models.yaml:mine"}, "agentgym collect"),
+        ({"teacher_url": "localhost:8000"}, "http://HOST:PORT"),
         ({"hint": "Say {"}, "Single '{'"),
     ],
 )
@@ -194,6 +199,7 @@ class TestRuns:
         ("changes", "said"),
         [
             ({"algorithm.hint": "It is {anser}"}, "uses {anser}.*gives expert, success"),
+            ({"algorithm.hint": "It is {success.__class__}", "env": SCRIPT}, "For a brace"),
             ({"algorithm.hint": "{expert}", "env": SCRIPT}, "to have an expert"),
             ({"algorithm.teacher_url": "http://127.0.0.1:1", "sampling.temperature": 2}, "of 1"),
             ({"algorithm.teacher_training.udpates": 2}, "teacher_training.*udpates"),
@@ -211,6 +217,22 @@ class TestRuns:
             env.reset(seed=episode.seed, options={"task": episode.task})
             guesses = episode.info[hints.KEY].removeprefix("Guess: ").splitlines()
             assert [env.step(guess)[-1] for guess in guesses][-1]["success"]
+
+    def test_a_hint_has_the_files_answer_and_not_the_students(self, distill, tmp_path, caplog):
+        rows = [{"question": f"Add {n} and 1.", "answer": f"{n + 1}"} for n in range(9)]
+        (tmp_path / "tasks.json").write_text(json.dumps(rows))
+        env = {"id": "code/math-v0", "options": {"tasks": str(tmp_path / "tasks.json")}}
+        changes = {**distill, "env": env, "updates": 1, "eval.episodes": 1, "limits.max_turns": 1}
+        agentgym.train("grpo", {**changes, "algorithm.hint": "{{{answer}}}"}, out=tmp_path / "a")
+        for each in agentgym.read_episodes(tmp_path / "a/episodes/update-000001-train.jsonl.gz"):
+            assert each.info[hints.KEY] == f"{{{rows[each.task]['answer']}}}"
+        agentgym.train("grpo", {**changes, "algorithm.hint": "A {info[no]}"}, out=tmp_path / "b")
+        assert "No episode of an update had {info[no]}" in caplog.text
+
+    def test_the_plan_counts_a_teacher_that_is_yet_to_be_trained(self, distill):
+        overrides = {**distill, "algorithm.teacher_training.model": REAL_MODEL}
+        plan = agentgym.train("grpo", overrides, dry_run=True)["plan"]
+        assert re.search(r"teacher +0\.5", plan)
 
     def test_the_student_comes_to_a_teacher_on_a_server(self, distill, small_model, tmp_path):
         network = transformers.AutoModelForCausalLM.from_pretrained(small_model)

@@ -4,6 +4,7 @@ A token's advantage is the teacher's log-prob less the student's, so the policy 
 the reverse KL. `docs/methods/distill.md` has the rule.
 """
 
+import re
 import time
 from collections.abc import Sequence
 from typing import Any, Self
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from agentgym.episodes.episode import Episode
 from agentgym.errors import AgentGymError
+from agentgym.policies.loading import SCRIPTED
 from agentgym_train.algorithms.advantages import Row, discounted_returns
 from agentgym_train.algorithms.base import Metrics
 from agentgym_train.algorithms.clipped import batch_of
@@ -21,6 +23,7 @@ from agentgym_train.algorithms.grpo import GRPO
 from agentgym_train.algorithms.hooks import Hooks
 from agentgym_train.algorithms.teachers import hints, local, served
 from agentgym_train.config.settings import Config
+from agentgym_train.config.vllm import URL
 from agentgym_train.data.batch import Batch
 from agentgym_train.rollouts.collector import Collected, Collector
 from agentgym_train.rollouts.worker import Group
@@ -31,7 +34,7 @@ class Distill(GRPO):
         fixed = ("teacher",)
 
         teacher: str | None = None
-        teacher_url: str | None = Field(None, pattern=r"^https?://[^\s@?]+$")
+        teacher_url: str | None = None
         teacher_key_variable: str | None = None
         teacher_training: dict[str, Any] | None = None
         hint: str | None = None
@@ -40,11 +43,29 @@ class Distill(GRPO):
         discount: float = Field(0.0, ge=0, le=1)
         log_kl: bool = False
 
-        @field_validator("hint")
+        @field_validator("hint", mode="before")
         @classmethod
-        def _can_be_filled(cls, hint: str | None) -> str | None:
-            hints.fields_of(hint or "")
+        def _can_be_filled(cls, hint: object) -> object:
+            if isinstance(hint, dict):
+                raise ValueError("YAML reads that as a mapping. Put words or quotes around it.")
+            hints.fields_of(str(hint))
             return hint
+
+        @field_validator("teacher")
+        @classmethod
+        def _has_logits(cls, name: str | None) -> str | None:
+            if name and (name in SCRIPTED or re.search(r"\.(ya?ml|py)(:|$)", name)):
+                raise ValueError(
+                    f"That gives no log-probs of the student's tokens. {local.WAY_OUT}"
+                )
+            return name
+
+        @field_validator("teacher_url")
+        @classmethod
+        def _is_a_url(cls, url: str | None) -> str | None:
+            if url and not re.fullmatch(URL, url):
+                raise ValueError("Write http://HOST:PORT. A key goes in teacher_key_variable.")
+            return url
 
         @model_validator(mode="after")
         def _has_one_teacher(self) -> Self:

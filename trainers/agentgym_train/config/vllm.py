@@ -7,10 +7,12 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from agentgym.util.settings import Settings, Strings
 
+URL = r"https?://[^\s@?]+"
+
 
 def _as_urls(value: object) -> object:
     urls = value if isinstance(value, list) else [value]
-    if not all(re.fullmatch(r"https?://[^\s@?]+", str(url)) for url in urls):
+    if not all(re.fullmatch(URL, str(url)) for url in urls):
         raise ValueError("Write each as http://HOST:PORT. A key goes in vllm.key_variable.")
     return urls
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from agentgym.errors import AgentGymError
-from agentgym_train.algorithms.teachers.local import check_teacher
 from agentgym_train.config.algorithm import settings_class
 from agentgym_train.config.recipe import with_overrides
 from agentgym_train.config.settings import Config, StopSettings
@@ -25,11 +24,16 @@ def teacher_config(config: Config) -> Config | None:
         return None
     plain = {"algorithm": settings_class("grpo")(), "stop": StopSettings(), "description": ""}
     try:
-        teacher = with_overrides(config.model_copy(update=plain), changes)
+        return with_overrides(config.model_copy(update=plain), changes)
     except AgentGymError as error:
         raise AgentGymError(f"In algorithm.teacher_training: {error}") from error
-    check_teacher(model_folder(teacher.model.name), config)
-    return teacher
+
+
+def with_teacher(state: RunState, model: str) -> RunState:
+    """A copy. Until the teacher is trained, checks and plans take the model that it starts from."""
+    state, named = state.model_copy(deep=True), {"teacher": model_folder(model)}
+    state.config.algorithm = state.config.algorithm.model_copy(update=named)
+    return state
 
 
 def train_teacher(
@@ -52,5 +56,4 @@ def train_teacher(
     if not own.summary_file.exists():
         logger.info("The teacher is trained first.")
         run(resolved_state(teacher, state.recipe, own), own, last)
-    trained = {"teacher": model_folder(str(own.path))}
-    state.config.algorithm = state.config.algorithm.model_copy(update=trained)
+    state.config.algorithm = with_teacher(state, str(own.path)).config.algorithm
