@@ -24,7 +24,7 @@ ARMS: dict[str, Settings] = {
     "filtered-bc": {"algorithm": "filtered-bc"},
 }
 GRID = grid({"optimizer.lr": [2e-4, 5e-4]})
-CHOSEN = {"digirl": GRID[0], "filtered-bc": GRID[0]}
+CHOSEN = {"digirl": GRID[0], "filtered-bc": GRID[1]}
 
 
 def tune(runner: Runner) -> dict[str, Any]:

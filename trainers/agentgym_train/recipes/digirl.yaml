@@ -15,7 +15,7 @@ algorithm:
   actor_steps: 4
   offline_updates: 4
 optimizer:
-  lr: 3.0e-4
+  lr: 2.0e-4
 for_env:
   gui/phone-v0:
     algorithm.horizon: 5
