@@ -112,12 +112,13 @@ def test_digirl_imitates_wins_even_where_every_return_is_below_zero():
     assert kept and kept <= {id(turn) for e in episodes if e.success for turn in e.turns}
 
 
-def test_digirl_learns_offline_and_then_online(quick, tmp_path):
+@pytest.mark.parametrize("name", ["digirl", "filtered-bc"])
+def test_it_learns_offline_and_then_online(quick, tmp_path, name):
     options = {"pictures": [[], []]}
     write_episodes(tmp_path / "stored.jsonl", play(SLIDES, RandomPolicy(), 30, options))
     changes = {
         "env": {"id": SLIDES, "options": options, "pool": 1},
-        "algorithm": {"name": "digirl", "offline": str(tmp_path / "stored.jsonl")},
+        "algorithm": {"name": name, "offline": str(tmp_path / "stored.jsonl")},
         "algorithm.offline_updates": 3,
         "optimizer.lr_warmup": 0,
     }

@@ -5,7 +5,7 @@ import torch
 
 from agentgym import AgentGymError
 from agentgym_train.algorithms import GRPO, losses
-from agentgym_train.config.recipe import load_config
+from agentgym_train.config.recipe import load_config, with_overrides
 from agentgym_train.run.preflight.checks import check_algorithm
 from support import ROOT
 from support.models import (
@@ -59,6 +59,13 @@ def test_a_loss_brings_its_own_defaults_and_yields_to_what_is_set():
     algorithm = load_config("grpo", {"algorithm": {"loss": "gspo", "clip_high": 0.01}}).algorithm
     assert (algorithm.clip_low, algorithm.clip_high) == (3e-4, 0.01)
     assert algorithm.aggregation == "seq-mean-token-mean"
+
+
+def test_a_recipes_range_does_not_outlast_its_loss():
+    ppo, gspo = load_config("supo", {}), load_config("supo", {"algorithm.loss": "gspo"})
+    assert (ppo.algorithm.clip_high, gspo.algorithm.clip_high) == (0.28, 4e-4)
+    assert with_overrides(gspo, {"algorithm.loss": "ppo"}).algorithm.clip_low == 0.2
+    assert with_overrides(ppo, {"algorithm.loss": "ppo"}) == ppo
 
 
 def test_it_does_not_go_with_a_loss_of_ones_own():

@@ -114,6 +114,21 @@ def test_a_screenshot_in_the_third_turn_is_seen_and_encoded_once(folder_of):
     assert len(encoded) == 2
 
 
+def test_the_frozen_layers_read_a_screenshot_once_across_updates(folder_of):
+    sampler, learner, _ = build(folder_of("smolvlm"), top_layers=1)
+    batch, passes = Batch(), []
+    batch.add_episode(play(SLIDES, sampler)[0])
+    learner.model.layers[0].register_forward_hook(lambda *_: passes.append(1))
+    learner.step(batch, lambda scores: -scores.logp.sum(), 0.1)
+    learner.forward.forget_policy_states()
+    kept = learner.logprobs(batch)
+    assert not passes
+    assert learner.forward.state_dict() == {}  # A resumed run would lack the images.
+    learner.forward = learner.forward.fresh()
+    assert kept.tolist() == pytest.approx(learner.logprobs(batch).tolist(), abs=1e-5)
+    assert passes
+
+
 def test_text_cannot_pass_for_an_image(folder_of):
     renderer = build(folder_of("smolvlm"))[0].renderer
     text = "<image> \ufdd1123\ufdd1"

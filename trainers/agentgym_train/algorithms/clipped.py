@@ -64,6 +64,13 @@ class Clipped(Algorithm):
                 return given
             return {**LOSS_DEFAULTS.get(str(given.get("loss")), {}), **given}
 
+        @classmethod
+        def outdated(cls, old: Mapping[str, Any], change: Mapping[str, Any]) -> set[str]:
+            was = old.get("loss", "ppo")
+            losses = {str(was), str(change.get("loss", was))}
+            keys = {key for loss in losses for key in LOSS_DEFAULTS.get(loss, ())}
+            return keys if len(losses) > 1 else set()
+
         @model_validator(mode="after")
         def _groups_fill_minibatches(self) -> Self:
             if self.minibatches > self.groups:

@@ -67,6 +67,11 @@ class AlgorithmSettings(Settings):
             )
         return self
 
+    @classmethod
+    def outdated(cls, old: Mapping[str, Any], change: Mapping[str, Any]) -> set[str]:
+        """Those of a recipe's settings that were meant for something that `change` replaces."""
+        return set()
+
     @property
     def success_filter(self) -> DifficultySettings | None:
         """The success rates of the groups that are kept. DAPO's filter is the widest."""

@@ -186,16 +186,17 @@ def _merge(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
 def _for_algorithm(base: dict[str, Any], change: Any) -> dict[str, Any]:
     """A new algorithm keeps those of the recipe's settings that it has too."""
     old = base.get("algorithm")
-    if not (isinstance(old, Mapping) and isinstance(change, Mapping) and "name" in change):
+    if not (isinstance(old, Mapping) and isinstance(change, Mapping)):
         return base
     try:
-        before, now = (settings_class(str(each.get("name", "grpo"))) for each in (old, change))
+        names = (each.get("name", "grpo") for each in (old, {**old, **change}))
+        before, now = (settings_class(str(name)) for name in names)
     except AgentGymError:  # Checking the settings will say why, if it still matters.
         return base
     # One that can have only one value, as REFUEL's groups are pairs, is as good as gone.
     fields = now.model_fields.items()
     free = {key for key, field in fields if get_args(field.annotation) != (field.default,)}
-    dropped = before.model_fields.keys() - free
+    dropped = now.outdated(old, change) | (before.model_fields.keys() - free)
     return {**base, "algorithm": {key: old[key] for key in old if key not in dropped}}
 
 

@@ -55,8 +55,9 @@ def _as_given(config: Config, checkpoint: str) -> Config:
     """With the teacher that the user named, if any. Each seed has its own copy of that."""
     if not (origin := origin_of(Path(checkpoint).parent.parent / "teacher")):
         return config
-    is_own = TEACHER_RUN in Path(origin).parts and getattr(config.algorithm, "teacher_training", 0)
-    algorithm = config.algorithm.model_copy(update={"teacher": None if is_own else origin})
+    algorithm = config.algorithm.model_copy(update={"teacher": None})
+    if algorithm.teacher_to_train is None or TEACHER_RUN not in Path(origin).parts:
+        algorithm = algorithm.model_copy(update={"teacher": origin})
     return config.model_copy(update={"algorithm": algorithm})
 
 

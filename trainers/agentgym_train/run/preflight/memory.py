@@ -114,7 +114,8 @@ class Planner:
 
     def __init__(self, model: str, hardware: Hardware) -> None:
         self.shape, self.hardware = Shape.of(model), hardware
-        self._encoder, self._shape_of = map(functools.cache, (footprint.encoder, Shape.of))
+        self._encoder = functools.cache(footprint.encoder)
+        self._shape_of = functools.cache(Shape.of)
 
     def plan(self, config: Config, length: int | None = None) -> Plan:
         """For sequences of that `length`, or else the longest that the config allows."""
