@@ -28,7 +28,8 @@ GRPO: Settings = {
     "stop": {"success_rate": THRESHOLD, "episodes": 1440},
 }
 IMITATION: Settings = {
-    "algorithm": {"name": "filtered-bc", "batch_size": 16, "offline_updates": RECIPE.updates},
+    "algorithm": {"name": "filtered-bc", "batch_size": 16, "offline_updates": 10},
+    "updates": 10,
     "eval.every": 0,
 }
 GRIDS = {
@@ -49,7 +50,7 @@ GRIDS = {
     ],
     "imitation": grid({"algorithm.actor_steps": [1, 3], "optimizer.lr": RATES}),
 }
-CHOSEN = {"grpo": GRIDS["grpo"][0], "imitation": GRIDS["imitation"][0]}
+CHOSEN = {"grpo": GRIDS["grpo"][3], "imitation": GRIDS["imitation"][3]}
 """Distillation's point is the recipe."""
 
 
