@@ -20,6 +20,7 @@ from torch import Tensor
 
 import agentgym
 import command_line
+from agentgym_train.algorithms.distill import Distill
 from agentgym_train.algorithms.teachers.local import LocalTeacher
 from agentgym_train.config.settings import ModelSettings
 from agentgym_train.data.batch import Batch
@@ -32,6 +33,7 @@ from iterations.workloads import WORKLOADS
 
 TEACHER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 ROWS_AT_ONCE = (1, 8)
+TOP_K = Distill.Settings.model_fields["top_k"].default  # Only our side lists those too.
 
 
 @torch.no_grad()
@@ -71,7 +73,8 @@ def main() -> None:
             for episode in agentgym.read_episodes(run.episodes_file(update, "train")):
                 batch.add_episode(episode)
         student = TrainWorker(read_state(run.path / "model"), run)
-    ours, scores = timed(LocalTeacher(TEACHER, student.learner, student.renderer).logprobs, batches)
+    teacher = LocalTeacher(TEACHER, student.learner, student.renderer)
+    ours, scores = timed(lambda batch: teacher.top_logprobs(batch, TOP_K).logp, batches)
     network = load_pretrained(ModelSettings(name=TEACHER, device="cpu"))[0]
     tries = (timed(partial(row_by_row, network, size=size), batches) for size in ROWS_AT_ONCE)
     theirs, expected = min(tries, key=lambda each: each[0])

@@ -134,7 +134,11 @@ class StandIn:
     def score(self, body):
         ids = body["prompt"]
         rows = self.models[body["model"]](torch.tensor([ids])).logits[0].log_softmax(1)
-        known = [{t: {"logprob": float(row[t])}} for t, row in zip(ids[1:], rows, strict=False)]
+        best = rows.topk(body["prompt_logprobs"]).indices.tolist()
+        known = [
+            {token: {"logprob": float(row[token])} for token in (own, *top)}
+            for own, top, row in zip(ids[1:], best, rows, strict=False)
+        ]
         return {"prompt_logprobs": [None, *known]}
 
     @torch.no_grad()

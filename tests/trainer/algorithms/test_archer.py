@@ -2,6 +2,7 @@ import asyncio
 import functools
 import itertools
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from agentgym.policies.base import RandomPolicy
 from agentgym_train.algorithms import archer as rules
 from agentgym_train.algorithms.archer import ArCHer
 from agentgym_train.algorithms.replay_buffer import ReplayBuffer, Transition
-from agentgym_train.learner.learner import Scores, StepReport
+from agentgym_train.learner.learner import StepReport
 from support import GAME, SCRIPT, close, play
 from support.forks import CHOICES, MOVES
 from support.models import letter_tokenizer, make_sampler, plain_distributions, tensor
@@ -84,7 +85,9 @@ def actor_metrics(logps, weights, baselines=None):
     flat = tensor([logp for row in logps for logp in row])
 
     def step(batch, loss, lr):
-        total = loss(Scores(torch.arange(len(flat)), flat, 0 * flat, flat))
+        total = loss(
+            SimpleNamespace(index=torch.arange(len(flat)), logp=flat, entropy=0 * flat, hidden=flat)
+        )
         return StepReport(total.item(), 0, flat, flat, 0)
 
     archer.learner.step = step

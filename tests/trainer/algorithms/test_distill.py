@@ -76,10 +76,10 @@ def every_episode(allowed):
 
 
 @pytest.mark.parametrize("allowed", [None, CHOICES])
-@pytest.mark.parametrize("discount", [0, 1])
-def test_the_expected_gradient_is_that_of_the_reverse_kl(tmp_path, discount, allowed):
-    teacher = saved_teacher(tmp_path)
-    settings = {"discount": discount, "aggregation": "seq-mean-token-sum"}
+@pytest.mark.parametrize(("discount", "top_k"), [(0, 0), (0, 16), (1, 2)])
+def test_the_expected_gradient_is_that_of_the_reverse_kl(tmp_path, discount, top_k, allowed):
+    teacher = saved_teacher(tmp_path, LETTERS + 3)
+    settings = {"discount": discount, "top_k": top_k, "aggregation": "seq-mean-token-sum"}
     algorithm, plain = distiller(teacher=str(tmp_path), **settings)
     network, expected, kl = algorithm.learner.model.network, 0, 0
     for episode in every_episode(allowed):
@@ -104,7 +104,7 @@ def test_the_teacher_reads_each_node_of_the_tree_once(tmp_path):
     batch, read = batch_of(episodes), []
     embeddings = algorithm.teacher._scorer.model.network.get_input_embeddings()
     embeddings.register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
-    scored = algorithm.teacher_logprobs(batch)
+    scored = algorithm.teacher_logprobs(batch).logp
     assert scored.tolist() == pytest.approx(logprobs(teacher, episodes).tolist(), abs=1e-4)
     nodes = {tuple(each[: n + 1]) for each in batch.sequences for n in range(len(each))}
     assert sum(read) == len(nodes) < batch.unshared_tokens
@@ -127,10 +127,13 @@ def test_a_served_teacher_scores_as_a_local_one(tmp_path):
     episodes += [token_episode([{"context": [1], "sampled": [t], "allowed": [many]}]) for t in many]
     for turn in (turn for episode in episodes for turn in episode.turns):
         turn.tokens.temperature = 1.0
-    batch, renderer = batch_of(episodes), distiller(50, hint="-")[0].sampler.renderer
+    batch, (local, _) = batch_of(episodes), distiller(50, teacher=str(tmp_path), top_k=4)
     with serving(server := StandIn(str(tmp_path))) as url:
-        scored = ServedTeacher(url, None).logprobs(batch, renderer, ALONE)
-    assert scored.tolist() == pytest.approx(logprobs(teacher, episodes).tolist(), abs=1e-4)
+        scored = ServedTeacher(url, None).top_logprobs(batch, 4, local.sampler.renderer, ALONE)
+    assert scored.logp.tolist() == pytest.approx(logprobs(teacher, episodes).tolist(), abs=1e-4)
+    expected, is_listed = local.teacher_logprobs(batch), scored.top > -1e20
+    assert torch.allclose(scored.top, expected.top, atol=1e-4)
+    assert torch.equal(scored.columns[is_listed], expected.columns[is_listed])
     leaves = [body["prompt"] for _, body in server.calls if body and "prompt_logprobs" in body]
     assert not any(a == b[: len(a)] for a, b in itertools.permutations(leaves, 2))
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import math
+from types import SimpleNamespace
 
 import pytest
 import tokenizers
@@ -20,7 +21,7 @@ from agentgym_train.config.settings import SamplingSettings
 from agentgym_train.data import demonstrations
 from agentgym_train.data.batch import Batch
 from agentgym_train.data.renderer import Renderer
-from agentgym_train.learner.learner import Scores, StepReport
+from agentgym_train.learner.learner import StepReport
 from agentgym_train.run.preflight.checks import check_algorithm
 from agentgym_train.sampling.local import Sampler
 from support import GAME, ROOT, SCRIPT, Says, close, play
@@ -58,7 +59,7 @@ def test_vector_supo(vectors):
 
     def step_at_ratio_one(batch, loss, lr, probe_loss):
         logp = torch.tensor([target.logprob for target in batch.targets])
-        total = loss(Scores(torch.arange(len(logp)), logp, 0 * logp, logp))
+        total = loss(SimpleNamespace(index=torch.arange(len(logp)), logp=logp, entropy=0 * logp))
         return StepReport(total.item(), 0, logp, logp, 0)
 
     learner.step = step_at_ratio_one

@@ -1,7 +1,7 @@
 """The clipped policy step, which most algorithms take once they have their advantages."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import torch
@@ -146,8 +146,12 @@ class Clipped(Algorithm):
         number: int,
         probe_loss: ProbeLoss | None = None,
         masked_rows: Sequence[int] = (),
+        further_loss: Callable[[Scores], Tensor] | None = None,
     ) -> Metrics:
-        """The tokens of `masked_rows` carry no loss, and stay in the denominator."""
+        """The tokens of `masked_rows` carry no loss, and stay in the denominator.
+
+        `further_loss` gives a number for each token, which is added as the KL term is.
+        """
         if not batch.targets:
             return {}
         settings, device = self.settings, self.learner.model.device
@@ -193,6 +197,8 @@ class Clipped(Algorithm):
                 token_loss = token_loss * losses.importance_weights(old, sampled_logp[here], cap)
             if settings.kl and reference is not None:
                 token_loss = token_loss + settings.kl * losses.k3_kl(scores.logp, reference[here])
+            if further_loss:
+                token_loss = token_loss + further_loss(scores)
             if entropy_bonus:
                 token_loss = token_loss - entropy_bonus * scores.entropy
             return (weights[here] * token_loss).sum()

@@ -5,11 +5,11 @@ the reverse KL. `docs/methods/distill.md` has the rule.
 """
 
 import re
+import statistics
 import time
 from collections.abc import Sequence
 from typing import Any, Self
 
-import torch
 from pydantic import Field, field_validator, model_validator
 from torch import Tensor
 
@@ -25,8 +25,11 @@ from agentgym_train.algorithms.teachers import hints, local, served
 from agentgym_train.config.settings import Config
 from agentgym_train.config.vllm import URL
 from agentgym_train.data.batch import Batch
+from agentgym_train.learner.learner import Scores, TopLogprobs
+from agentgym_train.model.language_model import NEVER
 from agentgym_train.rollouts.collector import Collected, Collector
 from agentgym_train.rollouts.worker import Group
+from agentgym_train.sampling.vllm.sampler import TOP_LOGPROBS
 
 
 class Distill(GRPO):
@@ -40,6 +43,7 @@ class Distill(GRPO):
         hint: str | None = None
         teacher_weight: float = Field(1.0, gt=0)
         reward_weight: float = Field(0.0, ge=0)
+        top_k: int = Field(16, ge=0, le=TOP_LOGPROBS)
         discount: float = Field(0.0, ge=0, le=1)
         log_kl: bool = False
 
@@ -148,29 +152,48 @@ class Distill(GRPO):
         settings, (batch, of_reward) = self.settings, batch_of(rows)
         if not batch.targets:
             return {}
-        started = time.monotonic()
-        gains = self.teacher_logprobs(batch).cpu() - torch.tensor(batch.targets.column("logprob"))
+        started, teacher = time.monotonic(), self.teacher_logprobs(batch)
         metrics = {"teacher_seconds": time.monotonic() - started}
-        row = torch.tensor(batch.targets.column("row"))
-        if settings.hint:  # Without its hint, the teacher may know no more than the student.
-            has_hint = torch.tensor([hints.KEY in each.episode.info for each in rows])
-            gains, metrics["hinted"] = gains * has_hint[row], has_hint.float().mean().item()
-        by_row = gains.split(row.bincount().tolist())
-        ahead = (discounted_returns(each.tolist(), settings.discount) for each in by_row)
-        advantages = [
-            settings.teacher_weight * teacher + settings.reward_weight * reward
-            for teacher, reward in zip((a for each in ahead for a in each), of_reward, strict=True)
-        ]
-        metrics["teacher_kl"] = -gains.mean().item()
-        return self.step(batch, advantages, lr, number, masked_rows=masked_rows) | metrics
+        row = teacher.columns.new_tensor(batch.targets.column("row"))
+        # Without its hint, the teacher may know no more than the student.
+        is_taught = [not settings.hint or hints.KEY in each.episode.info for each in rows]
+        taught = teacher.logp.new_tensor(is_taught)[row]
+        gains = taught * (teacher.logp - teacher.logp.new_tensor(batch.targets.column("logprob")))
+        by_row = (each.tolist() for each in gains.split(row.bincount().tolist()))
+        returns = [x for each in by_row for x in discounted_returns(each, settings.discount)]
+        whole = settings.teacher_weight * gains.new_tensor(returns)
+        whole += settings.reward_weight * gains.new_tensor(of_reward)
 
-    def teacher_logprobs(self, batch: Batch) -> Tensor:
-        """Of the student's tokens, at its temperature and among its choices. Shape: [targets]."""
-        renderer = self.sampler.renderer
+        # The KL is summed exactly over the teacher's likeliest tokens. Sampling covers the rest.
+        own = row.new_tensor(
+            [t.allowed.index(t.token) if t.allowed else t.token for t in batch.targets]
+        )
+        is_listed = teacher.top > NEVER / 2
+        is_summed = (is_listed & (teacher.columns == own[:, None])).any(1)
+        sampled = whole - settings.teacher_weight * gains * is_summed
+
+        def summed(scores: Scores) -> Tensor:
+            here = scores.index
+            # The teacher may have tokens that the student lacks.
+            counts = is_listed[here] & (teacher.columns[here] < scores.logits.shape[1])
+            logp = scores.logp_at(teacher.columns[here] * counts)
+            gaps = (logp.detach() - teacher.top[here]).masked_fill(~counts, 0)
+            return settings.teacher_weight * taught[here] * (logp.exp() * gaps).sum(1)
+
+        metrics |= self.step(batch, sampled.tolist(), lr, number, None, masked_rows, summed)
+        for first, indices in batch.turns():  # For the viewer.
+            batch.episodes[first.row].turns[first.turn].advantage = whole[indices].mean().item()
+        hinted = {"hinted": statistics.fmean(is_taught)} if settings.hint else {}
+        return {**metrics, **hinted, "teacher_kl": -gains.mean().item()}
+
+    def teacher_logprobs(self, batch: Batch) -> TopLogprobs:
+        """At the student's temperature, and among its choices."""
+        learner, renderer, k = self.learner, self.sampler.renderer, self.settings.top_k
         read = hints.with_hints(batch, renderer) if self.settings.hint else batch
         if isinstance(self.teacher, served.ServedTeacher):
-            return self.teacher.logprobs(read, renderer, self.learner.ranks)
+            found = self.teacher.top_logprobs(read, k, renderer, learner.ranks)
+            return TopLogprobs(*(each.to(learner.model.device) for each in found))
         if self.teacher:
-            return self.teacher.logprobs(read)
+            return self.teacher.top_logprobs(read, k)
         # As it was when RL began. A teacher that moved with the student could drift with it.
-        return self.learner.logprobs(read, self.reference)
+        return learner.top_logprobs(read, k, self.reference)

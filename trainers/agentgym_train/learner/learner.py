@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from agentgym_train.config.settings import OptimizerSettings
 from agentgym_train.data.batch import Batch
@@ -15,6 +16,7 @@ from agentgym_train.data.columns import Columns
 from agentgym_train.data.tree import IDLE, Pack, deal_packs, pack_sequences
 from agentgym_train.learner.optimizer import Optimizer
 from agentgym_train.model.forward import Forward
+from agentgym_train.model.language_model import NEVER
 
 LOGITS_PER_CHUNK = {"cpu": 2**23 - 2**10, "cuda": 2**28}
 """On a CPU, just under the size whose memory is kept from one chunk to the next."""
@@ -29,6 +31,25 @@ class Scores:
     entropy: Tensor
     hidden: Tensor
     """The states that the logits came from, with no gradient. Shape: [targets, width]."""
+    logits: Tensor
+    """Of the distributions that they were drawn from. With choices, a column is a choice."""
+    rows: Tensor
+    columns: Tensor
+    """Where each target is in `logits`."""
+
+    def logp_at(self, columns: Tensor) -> Tensor:
+        """Of other tokens in each target's place. Shape: [targets, n] -> the same."""
+        normaliser = self.logits[self.rows, self.columns] - self.logp
+        return self.logits[self.rows[:, None], columns] - normaliser[:, None]
+
+
+class TopLogprobs(NamedTuple):
+    logp: Tensor
+    """Of each target."""
+    columns: Tensor
+    """The likeliest tokens in its place, as columns of `Scores.logits`. Shape: [targets, k]."""
+    top: Tensor
+    """Their log-probs. `NEVER` fills the row of a target with fewer than k choices."""
 
 
 Loss = Callable[[Scores], Tensor]
@@ -91,17 +112,28 @@ class Learner:
         total, packed_tokens = ranks.total(total), int(ranks.total(packed_tokens))
         return StepReport(total, norm, ranks.sum(logp), ranks.sum(entropy), packed_tokens)
 
-    @torch.no_grad()
     def logprobs(self, batch: Batch, weights: Mapping[str, Tensor] | None = None) -> Tensor:
         """Each target's log-prob, under other trainable `weights` if they are given."""
+        return self.top_logprobs(batch, 0, weights).logp
+
+    @torch.no_grad()
+    def top_logprobs(
+        self, batch: Batch, k: int, weights: Mapping[str, Tensor] | None = None
+    ) -> TopLogprobs:
         logp = torch.zeros(len(batch.targets), device=self.model.device)
+        columns, top = (logp.new_zeros(len(logp), k, dtype=t) for t in (torch.int64, logp.dtype))
         with self.model.using(weights) if weights else nullcontext():
             for pack, targets, _ in self._packs(batch):
                 hidden = self._hidden(batch, pack, targets, [])
                 for scores in self._score_pack(batch, pack, targets, hidden):
                     logp[scores.index] = scores.logp
+                    if found := min(k, scores.logits.shape[1]):
+                        best = scores.logits.topk(found).indices[scores.rows]
+                        columns[scores.index, :found] = best
+                        top[scores.index] = pad(scores.logp_at(best), (0, k - found), value=NEVER)
         self.model.release()
-        return self.ranks.sum(logp)
+        parts = logp, columns, top
+        return TopLogprobs(*(self.ranks.sum(each) if each.numel() else each for each in parts))
 
     @torch.no_grad()
     def values(self, batch: Batch, head: Callable[[Tensor], Tensor], *shape: int) -> Tensor:
@@ -166,7 +198,8 @@ class Learner:
                 ]
                 indices, rows, columns = torch.tensor(picks, device=self.model.device).T
                 logp, entropy = _Picked.apply(logits, rows, columns)  # type: ignore[no-untyped-call]
-                yield Scores(indices, logp, entropy[rows], states.detach()[rows])
+                place = logits, rows, columns
+                yield Scores(indices, logp, entropy[rows], states.detach()[rows], *place)
 
 
 def _nodes(pack: Pack, places: Columns[Any], indices: Sequence[int]) -> list[int]:

@@ -1,12 +1,10 @@
 """A teacher in the learner's process. It reads the student's token tree."""
 
-from torch import Tensor
-
 from agentgym.errors import AgentGymError
 from agentgym_train.config.settings import Config, ModelSettings
 from agentgym_train.data.batch import Batch
 from agentgym_train.data.renderer import Renderer
-from agentgym_train.learner.learner import Learner
+from agentgym_train.learner.learner import Learner, TopLogprobs
 from agentgym_train.model.forward import choose_forward
 from agentgym_train.model.language_model import LanguageModel
 from agentgym_train.model.loading import load_pretrained, load_renderer
@@ -31,13 +29,13 @@ class LocalTeacher:
         self._scorer = Learner(choose_forward(model), student.settings)
         self._window: int | None = getattr(model.config, "max_position_embeddings", None)
 
-    def logprobs(self, batch: Batch) -> Tensor:
+    def top_logprobs(self, batch: Batch, k: int) -> TopLogprobs:
         if self._window and (longest := max(map(len, batch.sequences))) > self._window:
             raise AgentGymError(
                 f"The teacher reads {self._window:,} tokens, and an episode has {longest:,}. "
                 "Lower sampling.max_context."
             )
-        return self._scorer.logprobs(batch)
+        return self._scorer.top_logprobs(batch, k)
 
 
 def check_teacher(name: str, config: Config) -> None:

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 
 import torch
-from torch import Tensor
 
 from agentgym.errors import AgentGymError
 from agentgym.rollout.pool import for_each
@@ -16,6 +15,8 @@ from agentgym_train.config.settings import Config
 from agentgym_train.config.vllm import VllmSettings
 from agentgym_train.data.batch import Batch, Target
 from agentgym_train.data.renderer import Renderer
+from agentgym_train.learner.learner import TopLogprobs
+from agentgym_train.model.language_model import NEVER
 from agentgym_train.model.loading import load_renderer
 from agentgym_train.model.ranks import Ranks
 from agentgym_train.sampling.base import Weights
@@ -25,6 +26,8 @@ from agentgym_train.sampling.vllm.sampler import MAX_ALLOWED_TOKENS, TOP_LOGPROB
 
 REQUESTS_AT_ONCE = 64
 Ids = tuple[int, ...]
+Known = dict[int, float]
+"""Log-probs in one place: of the likeliest tokens, and of those that the student chose."""
 
 
 class ServedTeacher:
@@ -48,15 +51,20 @@ class ServedTeacher:
         except ServerDownError as error:
             raise AgentGymError(f"The teacher cannot be reached: {error}.") from error
 
-    def logprobs(self, batch: Batch, renderer: Renderer, ranks: Ranks) -> Tensor:
-        def score(indices: Sequence[int]) -> list[float]:
-            return run_sync(self._score(batch, [batch.targets[n] for n in indices], renderer))
+    def top_logprobs(self, batch: Batch, k: int, renderer: Renderer, ranks: Ranks) -> TopLogprobs:
+        def score(indices: Sequence[int]) -> list[tuple[float, list[int], list[float]]]:
+            targets = [batch.targets[index] for index in indices]
+            known = run_sync(self._ask(batch, targets, k, renderer))
+            return [_with_top(*each, k) for each in zip(targets, known, strict=True)]
 
-        return torch.tensor(ranks.split(score, range(len(batch.targets))))
+        logp, columns, top = zip(*ranks.split(score, range(len(batch.targets))), strict=True)
+        return TopLogprobs(torch.tensor(logp), torch.tensor(columns).long(), torch.tensor(top))
 
-    async def _score(self, batch: Batch, targets: list[Target], renderer: Renderer) -> list[float]:
+    async def _ask(
+        self, batch: Batch, targets: list[Target], k: int, renderer: Renderer
+    ) -> list[Known]:
         """A request for each leaf of the tree, and for each node at which there were choices."""
-        scores = [0.0] * len(targets)
+        scores: list[Known] = [{} for _ in targets]
         ends = {each.sequence: each for each in targets if not each.allowed}
         paths = {n: (*batch.sequences[n][: end.position + 1], end.token) for n, end in ends.items()}
         leaf_of = _leaves(set(paths.values()))
@@ -74,7 +82,7 @@ class ServedTeacher:
             await sampler.load(Weights(-1, served_as=name))
 
             async def score_leaf(leaf: Ids) -> None:
-                logprobs = await _prompt_logprobs(server, name, leaf)
+                logprobs = await _prompt_logprobs(server, name, leaf, k)
                 for index in free[leaf]:
                     scores[index] = logprobs[targets[index].position]
 
@@ -82,7 +90,7 @@ class ServedTeacher:
                 wanted = {targets[index].token for index in chosen[node]}
                 logprobs = await _among(sampler, *node, wanted)
                 for index in chosen[node]:
-                    scores[index] = logprobs[targets[index].token]
+                    scores[index] = logprobs
 
             jobs: list[Callable[[], Awaitable[None]]] = [partial(score_leaf, each) for each in free]
             jobs += [partial(score_choice, each) for each in chosen]
@@ -98,6 +106,17 @@ class ServedTeacher:
             await server.close()
 
 
+def _with_top(target: Target, known: Known, k: int) -> tuple[float, list[int], list[float]]:
+    allowed = target.allowed
+    best = sorted((n for n in known if not allowed or n in allowed), key=lambda n: -known[n])[:k]
+    columns, lacking = [allowed.index(n) if allowed else n for n in best], k - len(best)
+    return (
+        known[target.token],
+        columns + [0] * lacking,
+        [known[n] for n in best] + [NEVER] * lacking,
+    )
+
+
 def _leaves(paths: set[Ids]) -> dict[Ids, Ids]:
     """For each path, one that holds it and that no other continues."""
     found, leaf = {}, Ids()
@@ -106,20 +125,18 @@ def _leaves(paths: set[Ids]) -> dict[Ids, Ids]:
     return found
 
 
-async def _prompt_logprobs(server: Server, model: str, ids: Ids) -> list[float]:
-    """Of each token but the first."""
-    body = {"model": model, "prompt": list(ids), "max_tokens": 1, "prompt_logprobs": 0}
+async def _prompt_logprobs(server: Server, model: str, ids: Ids, k: int) -> list[Known]:
+    """For each token but the first."""
+    body = {"model": model, "prompt": list(ids), "max_tokens": 1, "prompt_logprobs": k}
     answer = await server.post("/v1/completions", body)
     try:
         rows = zip(ids[1:], answer["choices"][0]["prompt_logprobs"][1:], strict=True)
-        return [float(row[str(token)]["logprob"]) for token, row in rows]
+        return [{int(n): row[n]["logprob"] for n in (str(token), *row)} for token, row in rows]
     except (LookupError, TypeError, ValueError):
         raise AgentGymError(f"{server.url} sent no log-probs of the prompt.") from None
 
 
-async def _among(
-    sampler: VllmSampler, prompt: Ids, allowed: Ids, wanted: set[int]
-) -> dict[int, float]:
+async def _among(sampler: VllmSampler, prompt: Ids, allowed: Ids, wanted: set[int]) -> Known:
     """A server lists only the likeliest. Any other token is found from its odds against one."""
     if len(allowed) > MAX_ALLOWED_TOKENS:
         raise AgentGymError(
@@ -127,7 +144,7 @@ async def _among(
             f"takes {MAX_ALLOWED_TOKENS:,}. Set sampling.choices=false."
         )
 
-    async def likeliest(tokens: Sequence[int]) -> dict[int, float]:
+    async def likeliest(tokens: Sequence[int]) -> Known:
         fields = {"max_tokens": 1, "temperature": 1.0, "logprobs": min(len(tokens), TOP_LOGPROBS)}
         return (await sampler.complete(list(prompt), allowed_token_ids=tokens, **fields))[0].top
 
