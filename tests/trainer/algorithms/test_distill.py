@@ -270,6 +270,16 @@ class TestRuns:
         assert read_state(moved / "model").config.algorithm.teacher == str(moved / "teacher")
         assert_same_run(whole, moved)
 
+    @pytest.mark.slow
+    def test_two_ranks_learn_as_one_does(self, distill, tmp_path):
+        overrides = {**distill, "updates": 1, "algorithm.teacher_training.updates": 1}
+        agentgym.train("grpo", overrides, out=tmp_path / "one")
+        overrides |= {"algorithm.teacher": str(tmp_path / "one/teacher"), "cluster.ranks": 2}
+        agentgym.train("grpo", overrides, out=tmp_path / "two")
+        (one,), (two,) = (metrics(tmp_path / name) for name in ("one", "two"))
+        for key in ("teacher_kl", "grad_norm"):
+            assert two[key] == pytest.approx(one[key], rel=1e-3)
+
     def test_seeds_with_their_own_teachers_are_one_method(self, distill, tmp_path):
         overrides = {**distill, "updates": 1, "algorithm.teacher_training.updates": 1}
         variants = {"a": {}, "b": {"algorithm.discount": 1}}
