@@ -5,7 +5,7 @@
 
 Each comparison is declared in `comparisons/METHOD.py`, or for SUPO and Memex in
 `comparisons/memory.py`, or for SPIRAL, in `comparisons/self_play.py`.
-`docs/methods/comparisons.md` gives the method.
+`docs/methods/comparisons.md` gives the method, or says which page does.
 """
 
 import argparse
