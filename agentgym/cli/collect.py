@@ -12,13 +12,12 @@ from agentgym.cli.evaluate import (
     ContextOption,
     MaxCostOption,
     SamplingOption,
-    parse_context,
+    parse_sections,
 )
-from agentgym.cli.terminal import JsonOption, LimitsOption, SetOption, parse_options, printable
+from agentgym.cli.terminal import JsonOption, LimitsOption, SetOption, printable
 from agentgym.errors import AgentGymError
 from agentgym.evaluation import collection
 from agentgym.util.redaction import to_json
-from agentgym.util.settings import parse_assignments
 
 
 def collect(
@@ -46,10 +45,7 @@ def collect(
             repeats=repeats,
             keep=keep,
             seed=seed,
-            options=parse_options(options),
-            sampling=parse_assignments(sampling or ()),
-            context=parse_context(context),
-            limits=parse_assignments(limits or ()),
+            **parse_sections(options, sampling, context, limits),
             max_cost=max_cost,
             progress=True,
         )

@@ -49,8 +49,16 @@ MaxCostOption = Annotated[
 ]
 
 
-def parse_context(given: Sequence[str] | None) -> dict[str, Any]:
-    return parse_assignments(each if "=" in each else f"name={each}" for each in given or ())
+def parse_sections(
+    options: SetOption, sampling: SamplingOption, context: ContextOption, limits: LimitsOption
+) -> dict[str, Any]:
+    """As the keywords that `evaluate_suite` and `collect` share."""
+    return {
+        "options": parse_options(options),
+        "sampling": parse_assignments(sampling or ()),
+        "context": parse_assignments(c if "=" in c else f"name={c}" for c in context or ()),
+        "limits": parse_assignments(limits or ()),
+    }
 
 
 def evaluate(
@@ -110,10 +118,7 @@ def evaluate(
             episodes=episodes,
             repeats=repeats,
             seed=seed,
-            options=parse_options(options),
-            sampling=parse_assignments(sampling or ()),
-            context=parse_context(context),
-            limits=parse_assignments(limits or ()),
+            **parse_sections(options, sampling, context, limits),
             only=only or (),
             data=data,
             round_robin=round_robin,

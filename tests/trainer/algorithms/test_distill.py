@@ -150,7 +150,11 @@ def test_the_student_teaches_itself_from_a_hint_that_it_never_saw():
     with torch.no_grad():  # The teacher stays as it was.
         for weight in algorithm.learner.model.trainable.values():
             weight += 0.1
-    assert algorithm.update([group, lost], lr=0)["hinted"] == pytest.approx(8 / (8 + len(lost)))
+    report = algorithm.update([group, lost], lr=0)
+    assert report["hinted"] == pytest.approx(8 / (8 + len(lost)))
+    assert report["teacher_kl"] == pytest.approx(
+        algorithm.update([group], lr=0)["teacher_kl"], 1e-3
+    )
     assert not any(turn.advantage for each in lost for turn in each.turns)
 
     episode = group[0]

@@ -120,7 +120,8 @@ class Distill(GRPO):
             raise AgentGymError(
                 "A teacher on vLLM reads only text. Name a model in algorithm.teacher."
             )
-        hints.check(settings.hint or "", episode)
+        if settings.hint:
+            hints.check(settings.hint, episode)
 
     def setup(self) -> None:
         settings = self.settings
@@ -184,7 +185,8 @@ class Distill(GRPO):
         for first, indices in batch.turns():  # For the viewer.
             batch.episodes[first.row].turns[first.turn].advantage = whole[indices].mean().item()
         hinted = {"hinted": statistics.fmean(is_taught)} if settings.hint else {}
-        return {**metrics, **hinted, "teacher_kl": -gains.mean().item()}
+        kl = -gains.sum() / taught.sum().clamp(min=1)
+        return {**metrics, **hinted, "teacher_kl": kl.item()}
 
     def teacher_logprobs(self, batch: Batch) -> TopLogprobs:
         """At the student's temperature, and among its choices."""

@@ -52,12 +52,13 @@ class ServedTeacher:
             raise AgentGymError(f"The teacher cannot be reached: {error}.") from error
 
     def top_logprobs(self, batch: Batch, k: int, renderer: Renderer, ranks: Ranks) -> TopLogprobs:
-        def score(indices: Sequence[int]) -> list[tuple[float, list[int], list[float]]]:
-            targets = [batch.targets[index] for index in indices]
+        def score(targets: list[Target]) -> list[tuple[float, list[int], list[float]]]:
             known = run_sync(self._ask(batch, targets, k, renderer))
             return [_with_top(*each, k) for each in zip(targets, known, strict=True)]
 
-        logp, columns, top = zip(*ranks.split(score, range(len(batch.targets))), strict=True)
+        # One rank asks for all. With a share of the targets, each would need nearly every leaf.
+        (scored,) = ranks.split(lambda part: [*map(score, part)], [[*batch.targets]])
+        logp, columns, top = zip(*scored, strict=True)
         return TopLogprobs(torch.tensor(logp), torch.tensor(columns).long(), torch.tensor(top))
 
     async def _ask(
