@@ -27,6 +27,7 @@ from agentgym import AgentGymError
 from agentgym.containers.container import OWNER_LABEL, engine
 from agentgym.rollout.deadlines import Deadline
 from agentgym.util.threads import call
+from agentgym_tools.terminal.cgroup import memory_cgroup, was_killed_for_host
 from agentgym_tools.terminal.stream import MARK, Mark, Stream
 
 T = TypeVar("T")
@@ -113,6 +114,7 @@ class TaskContainer:
         self._watching: asyncio.Task[None] | None = None
         self._ending: asyncio.Task[bool] | None = None
         self._is_paused = False
+        self._cgroup: Path | None = None
         self._born = time.time()
 
     @property
@@ -132,6 +134,8 @@ class TaskContainer:
         mark = await self._init.next_mark(ENTRYPOINT_SECONDS if has_entrypoint else START_SECONDS)
         if mark.word != "started" and not (has_entrypoint and mark.word == "late"):
             raise ContainerError(f"it did not start ({mark.word}): {mark.output[-500:].strip()}")
+        found = await self._ask(lambda api: api.inspect_container(self.name))
+        self._cgroup = memory_cgroup(found["State"]["Pid"], found["Id"])
         self._watching = asyncio.create_task(self._watch_disk())
         self._ending = asyncio.create_task(self._watch_end())
 
@@ -223,6 +227,7 @@ class TaskContainer:
             return
         if _free_bytes() < _MIN_FREE_BYTES:
             raise OSError(errno.ENOSPC, "Docker's disk is full")
+        self.raise_if_host_lacked_memory()
         await self.raise_if_frozen()
         with contextlib.suppress(TimeoutError):
             await Deadline(_END_SECONDS, "its end").run(self._init.ended.wait())
@@ -237,6 +242,10 @@ class TaskContainer:
             found = await self._ask(lambda api: api.inspect_container(self.name))
             if found["State"]["Paused"] and not self._is_paused:
                 raise ConnectionError("the episode's container was paused from outside")
+
+    def raise_if_host_lacked_memory(self) -> None:
+        if self._cgroup and was_killed_for_host(self._cgroup):
+            raise ConnectionError("the host ran out of memory, and killed a process of the episode")
 
     async def close(self) -> None:
         for task in filter(None, (self._watching, self._ending)):

@@ -106,6 +106,8 @@ class Trial:
             except ContainerError as error:
                 self._broken = await self._explain(error)
                 return Outcome("", None, self._broken)
+            assert self._container
+            self._container.raise_if_host_lacked_memory()
             self.seconds_left -= limit if outcome.exit_code is None else clock.spent
         output = cut_middle(outcome.output, self._options.shell.output_characters)
         return dataclasses.replace(outcome, output=output)

@@ -188,6 +188,8 @@ class Verifier:
         seconds = self._task.config.verifier.timeout_sec
         stream = await where.spawn(script, *arguments, user=user, variables=self._variables)
         mark = await stream.next_mark(seconds)
+        for container in (self._container, where):
+            container.raise_if_host_lacked_memory()
         if mark.word == "late":
             await where.raise_if_frozen()
             return Verdict(problem=f"the tests took over {seconds:g} s")

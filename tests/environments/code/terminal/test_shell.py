@@ -1,6 +1,8 @@
 """The shell, its limits and its container's life."""
 
 import asyncio
+import contextlib
+import functools
 import os
 import signal
 import socket
@@ -13,6 +15,7 @@ import pytest
 from agentgym.containers import engine
 from agentgym.containers.container import OWNER_LABEL
 from agentgym.registry import env_factory
+from agentgym_tools.terminal import cgroup
 from support import ROOT, Counting, play
 from support.harbor_tasks import TERMINAL, finish, run, started, write_task
 
@@ -113,6 +116,41 @@ def test_a_container_that_its_own_memory_limit_ends_is_scored(image, tmp_path):
         observation, reward, _, truncated, _ = env.step(f"<bash>{command}</bash>")
     assert "The container is broken" in observation.text
     assert (reward, truncated) == (0, True)
+
+
+@pytest.fixture
+def small_host(image, monkeypatch):
+    """Containers start in a cgroup of 96 MB, which the kernel treats as it would a full host."""
+    if os.getuid() or engine().info()["CgroupDriver"] != "cgroupfs":
+        pytest.skip("making a cgroup needs root, and Docker's cgroupfs driver")
+    name, is_first_version = f"agentgym-test-{os.getpid()}", (cgroup.ROOT / "memory").exists()
+    (parent := cgroup.ROOT / ("memory" if is_first_version else "") / name).mkdir()
+    (parent / ("memory.limit_in_bytes" if is_first_version else "memory.max")).write_text("96M")
+    below = functools.partialmethod(type(engine()).create_host_config, cgroup_parent=f"/{name}")
+    monkeypatch.setattr(type(engine()), "create_host_config", below)
+    yield
+    for folder in {parent, *cgroup.ROOT.glob(f"*/{name}")}:
+        with contextlib.suppress(OSError):  # Some controllers are links to others.
+            folder.rmdir()
+
+
+@pytest.mark.parametrize("greedy", ["command", "tests", "tests beside a service"])
+def test_a_host_that_runs_out_of_memory_is_no_score(image, small_host, tmp_path, greedy):
+    allocate = "python3 -c 'b\"a\" * 2**28'"
+    files = {"tests/test.sh": f"{allocate}; echo 0 >/logs/verifier/reward.txt"}
+    command = {"command": allocate, "tests": "true"}.get(greedy, "sleep 99 &")
+    with started(tasks=write_task(tmp_path, image=image, files=files)) as env:
+        if greedy != "command":
+            run(env, command)
+        with pytest.raises(ConnectionError, match="host ran out of memory"):
+            run(env, command) if greedy == "command" else finish(env)
+
+
+@pytest.mark.parametrize(("own", "kills", "expected"), [(0, 0, False), (1, 1, False), (0, 1, True)])
+def test_the_second_version_of_cgroups_is_read_too(tmp_path, own, kills, expected):
+    events = f"low 0\nhigh 0\nmax 7\noom {own}\noom_kill {kills}\noom_group_kill 0\n"
+    (tmp_path / "memory.events").write_text(events)
+    assert cgroup.was_killed_for_host(tmp_path) is expected
 
 
 def test_the_tasks_own_time_limits_are_scored_whatever_the_limit_on_a_step(image, tmp_path):
