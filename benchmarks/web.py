@@ -51,7 +51,7 @@ def as_inputs(pages):
         await env.reset(seed)
         for text in actions:
             action = parse_action(text)
-            inputs.append(env.screen.element(action.target).handle.spot)
+            inputs.append(env.screen.element(action.target).handle.position)
             inputs += [action.text] if isinstance(action, Type) else []
             await env.step(text)
         await env.close()
