@@ -71,6 +71,8 @@ def small(recipe: str, env: str, models: TinyModels) -> dict[str, Any]:
             overrides[key] = ceiling
     if recipe.endswith("-paper"):  # Only the `-7b` recipes are about their layout.
         overrides |= {"vllm": False, "cluster.ranks": 1}
+    if _lookup(settings, "algorithm.dynamic_sampling"):  # A random model would rightly stop it.
+        overrides["algorithm.dynamic_sampling"] = False
     if _lookup(settings, "algorithm.encoder"):
         overrides["algorithm.encoder"] = models.text
     overrides["model.name"] = models.vision if config.model.name == VISION else models.text
