@@ -1,6 +1,7 @@
 """Every recipe against every family, with tiny random models. A pair trains, or is refused.
 
 Each pair is `agentgym train RECIPE env=ID model.name=TINY`, with overrides that only lower sizes.
+A recipe with dynamic sampling runs without it, as a random model seldom wins.
 A refusal must leave no folder, and the override that it names must make the pair run. Where no
 rewards differ the pair is `flat`, so each method then runs on each family again, with a wrapper
 that hands out wins. That run must have a gradient, and must use the method's own part.

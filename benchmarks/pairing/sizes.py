@@ -1,4 +1,4 @@
-"""The environments that recipes are paired with, and overrides that only make a run smaller."""
+"""The environments that recipes are paired with, and overrides that fit a run to a tiny model."""
 
 from typing import Any
 
